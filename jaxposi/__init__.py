@@ -1,0 +1,1 @@
+"""Bayesian post-selection inference in JAX."""

@@ -1,0 +1,1 @@
+"""Posteriors, risk, tuning, fitting and regression. Knows nothing of files or terminals."""

@@ -1,0 +1,1 @@
+"""The command line, files and plots. Knows nothing of kernels."""

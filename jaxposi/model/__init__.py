@@ -1,0 +1,1 @@
+"""Priors and selection rules. Knows nothing of how they are integrated."""
