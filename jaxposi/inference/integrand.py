@@ -1,0 +1,112 @@
+"""One piece of a prior times a tilt: its values, and the window that holds its mass."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxposi.inference.tilts import Tilt
+from jaxposi.model.priors import Prior
+from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.quadrature import width_near_pole
+
+
+class Window(NamedTuple):
+    """Where to integrate. None of it carries a derivative, except an end that is also the piece's."""
+
+    lower: Array
+    upper: Array
+    peak: Array  # a point where the integrand is near its highest
+    is_cut_short: Array  # the envelope never decays, so the window ends at an arbitrary far point
+
+
+class Integrand(NamedTuple):
+    """`exp(prior.log_shape(t / scale)) * tilt(t)` on `[lower, upper]`, with t centred on the piece."""
+
+    prior: Prior
+    tilt: Tilt
+    scale: Array
+    lower: Array
+    upper: Array
+    curvature: Array
+    slope: Array
+
+    @property
+    def depth(self) -> float:
+        """How far the log integrand falls before the rest is left out."""
+        return by_precision(self.scale, 28.0, 16.0)
+
+    @property
+    def is_log_concave(self) -> bool:
+        return self.prior.smoothness == "quadratic"
+
+    def exponent(self, t: Array) -> Array:
+        return self.prior.log_shape(t / self.scale) + self.tilt.envelope(t)
+
+    def _quadratic_change(self, origin: Array, t: Array) -> Array:
+        inverse = 1 / self.scale
+        return (t - origin) * inverse * (self.slope - self.curvature * inverse * (t + origin) / 2)
+
+    def exponent_change(self, origin: Array, t: Array) -> Array:
+        """`exponent(t) - exponent(origin)`."""
+        if self.is_log_concave:
+            of_prior = self._quadratic_change(origin, t)
+        else:
+            of_prior = self.prior.log_shape(t / self.scale) - self.prior.log_shape(origin / self.scale)
+        return of_prior + self.tilt.envelope_change(origin, t)
+
+    def widest(self, t: Array) -> Array:
+        """The widest panel from t that the known features of the integrand allow."""
+        reach = 1.02 * (2 * self.depth) ** 0.5
+        width = self.tilt.widest(t, reach * self.scale * lax.rsqrt(self.curvature + self.scale**2))
+        if self.is_log_concave:
+            return jnp.minimum(width, reach * self.scale * lax.rsqrt(self.curvature))
+        for centre in (0, self.lower, self.upper) if self.prior.smoothness == "unknown" else (0,):
+            width = jnp.fmin(width, width_near_pole(t, centre, self.scale))
+        return width
+
+    def window(self) -> Window:
+        lower, upper, peak, is_cut_short = lax.stop_gradient(self)._find_window()
+        is_empty = ~(self.lower < self.upper)
+        lower = jnp.where(lower <= self.lower, self.lower, lower)
+        upper = jnp.where(upper >= self.upper, self.upper, upper)
+        return Window(
+            *(jnp.where(is_empty, 0, end) for end in (lower, upper, peak)), is_cut_short & ~is_empty
+        )
+
+    def _find_window(self) -> tuple[Array, Array, Array, Array]:
+        far = by_precision(self.scale, 1e40, 1e12)
+        zones = self.tilt.zones()
+        target = zones.target + self.slope / self.scale
+        curvature = zones.curvature + self.curvature / self.scale**2
+        left, right = (jnp.clip(jnp.clip(edge, -far, far), self.lower, self.upper) for edge in zones[:2])
+
+        # The envelope is concave, so its mode is in the last zone that rises at its start.
+        vertices = jnp.clip(jnp.where(target == 0, 0, target / curvature), left, right)
+        mode = jnp.where(vertices > left, vertices, left[0]).max(0)
+        peak, depth = (mode, self.depth) if self.is_log_concave else self._probe(mode, left[0], right[-1])
+
+        # From the point of each zone nearest the mode, solve a quadratic for the remaining fall.
+        nearest = jnp.clip(mode, left, right)
+        remaining = depth + self._quadratic_change(mode, nearest) + self.tilt.envelope_change(mode, nearest)
+        steepness = jnp.abs(target - curvature * nearest)
+        reach = 2 * remaining / (steepness + jnp.sqrt(steepness**2 + 2 * curvature * jnp.abs(remaining)))
+        lower = jnp.where(remaining > 0, jnp.maximum(nearest - reach, left), mode).min(0)
+        upper = jnp.where(remaining > 0, jnp.minimum(nearest + reach, right), mode).max(0)
+        return lower, upper, peak, (lower <= -far) | (upper >= far)
+
+    def _probe(self, mode: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """A high point of the integrand, and how far the tilt must fall for the prior not to matter.
+
+        The prior can lift the integrand by no more than its own highest value, which a few probes find.
+        """
+        steps = [0.0] if self.prior.smoothness == "analytic" else np.sinh(np.linspace(-12, 12, 49))
+        probes = jnp.asarray(steps, mode.dtype).reshape(-1, *[1] * mode.ndim) * self.scale
+        # Probes stay off the ends, where a density may vanish or blow up.
+        inset = 1e-3 * jnp.minimum(jnp.minimum(self.scale, 1), upper - lower)
+        probes = jnp.clip(jnp.concatenate([mode[None], probes + inset]), lower + inset, upper - inset)
+        of_prior = jnp.nan_to_num(self.prior.log_shape(probes / self.scale), nan=-jnp.inf, neginf=-jnp.inf)
+        heights = of_prior + self.tilt.envelope_change(mode, probes)
+        peak = jnp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
+        return peak, self.depth + 7 + of_prior.max(0) - heights.max(0)

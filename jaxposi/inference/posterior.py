@@ -1,0 +1,208 @@
+"""The selection-adjusted posterior."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from jaxposi.inference import summaries
+from jaxposi.inference.integrators import GaussHermite, Integrator
+from jaxposi.model.priors import NormalMixture, Prior, check_prior
+from jaxposi.model.rules import Rule, as_rule
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    broadcast_shape,
+    eager_float64,
+    is_known_true,
+    uses_jax,
+    working_dtype,
+)
+from jaxposi.numerics.pytree import Pytree, static
+from jaxposi.numerics.rows import map_rows
+
+
+class Posterior(Pytree):
+    """The posterior of each row's effect, as `posterior` returns it.
+
+    It holds the inputs, uncopied, and computes a summary when asked. Every summary has the shape
+    that `b`, `se`, the selection and its own argument broadcast to.
+    """
+
+    b: Array
+    se: Array
+    selection: Rule
+    prior: Prior
+    kind: str = static()
+    integrator: Integrator | None = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return broadcast_shape(b=self.b, se=self.se, selection=self.selection)
+
+    @property
+    def selected(self) -> Array:
+        """Whether `b / se` is in the selection. False for a bad row."""
+        if uses_jax(self):
+            return _selected_in_jax(self.b, self.se, self.selection, working_dtype(self))
+        with np.errstate(all="ignore"):
+            return _selected(np, self.b, self.se, self.selection, np.dtype(float))
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the variance, in one pass."""
+        return self._summarise(summaries.MeanAndVariance)
+
+    def mean(self) -> Array:
+        """The posterior mean: the corrected estimate."""
+        return self.moments()[0]
+
+    def var(self) -> Array:
+        """The posterior variance."""
+        return self.moments()[1]
+
+    def std(self) -> Array:
+        """The posterior standard deviation."""
+        var = self.var()
+        if uses_jax(var):
+            return _root_with_finite_slope(var)
+        return np.sqrt(var, out=var if np.ndim(var) else None)
+
+    def median(self) -> Array:
+        """The posterior median."""
+        return self.ppf(0.5)
+
+    def mode(self) -> Array:
+        """The highest peak of the density; or a point mass, if it outweighs the whole continuous part."""
+        return self._summarise(summaries.Mode)
+
+    def cdf(self, x: Any) -> Array:
+        """`Pr(β ≤ x)`."""
+        return self._summarise(summaries.Cdf, x=as_array(x, "x"))
+
+    def ppf(self, q: Any) -> Array:
+        """The least x with `cdf(x) ≥ q`. A point mass is the answer for a whole range of q."""
+        return self._summarise(summaries.Quantile, q=_normal_score(_probability(q, "q")))
+
+    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """`(lower, upper)`, with at most `(1 - level) / 2` of the probability beyond each end."""
+        return self._summarise(summaries.Interval, level=_half_width_score(_probability(level, "level")))
+
+    def logpdf(self, x: Any) -> Array:
+        """The log density of the continuous part, which integrates to one less the point masses."""
+        return self._summarise(summaries.LogDensity, x=as_array(x, "x"))
+
+    def lfsr(self) -> Array:
+        """The local false sign rate, `min(Pr(β ≥ 0), Pr(β ≤ 0))`."""
+        return self._summarise(summaries.FalseSignRate)
+
+    def lfdr(self) -> Array:
+        """The local false discovery rate, `Pr(β = 0)`. It is 0 unless the prior has a point mass there."""
+        return self._summarise(summaries.NullProbability)
+
+    def sample(self, key: Array, n: int) -> Array:
+        """`n` independent draws for each row, along a new first axis. They are differentiable."""
+        return self._summarise(summaries.Quantile, n=normal_draws(key, n, self.shape, self))
+
+    def _summarise(self, summary: type[summaries.Summary], **argument: Array) -> Any:
+        shape = broadcast_shape(b=self.b, se=self.se, selection=self.selection, **argument)
+        is_fixed = self.kind == "fixed"
+        row = summaries.Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
+        if uses_jax(self.selection) and not uses_jax((row, self.prior)):
+            row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
+        results = map_rows(summary(is_fixed, self.integrator), row, self.prior)
+        return (
+            results if is_fixed else jax.tree.map(lambda leaf: self._across_selection(leaf, shape), results)
+        )
+
+    def _across_selection(self, result: Array, shape: tuple[int, ...]) -> Array:
+        """The random kind ignores the selection, so it is computed once and repeated."""
+        if uses_jax(result):
+            return _where_valid(self.selection, result)
+        valid = self.selection.is_valid()
+        return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
+
+
+def _selected(xp: Any, b: Array, se: Array, rule: Rule, dtype: np.dtype) -> Array:
+    z = b.astype(dtype, copy=False) / se.astype(dtype, copy=False)
+    return rule.contains(z) & xp.isfinite(b) & xp.isfinite(se) & (se > 0) & rule.is_valid()
+
+
+@jax.jit(static_argnums=3)
+def _selected_in_jax(b: Array, se: Array, rule: Rule, dtype: np.dtype) -> Array:
+    return _selected(jnp, b, se, jax.tree.map(lambda leaf: leaf.astype(dtype), rule), dtype)
+
+
+@jax.jit
+def _where_valid(rule: Rule, result: Array) -> Array:
+    return jnp.where(rule.is_valid(), result, jnp.nan)
+
+
+@jax.jit
+def _root_with_finite_slope(var: Array) -> Array:
+    return jnp.where(var == 0, 0, jnp.sqrt(jnp.where(var == 0, 1, var)))
+
+
+def _probability(value: Any, name: str) -> Array:
+    value = as_array(value, name)
+    if is_known_true((value < 0) | (value > 1) | (value != value) & (value.ndim == 0)):
+        raise ValueError(f"{name} must lie between 0 and 1")
+    return value
+
+
+def _normal_score(q: Array) -> Array:
+    return jax.scipy.special.ndtri(q * 1.0) if uses_jax(q) else scipy.special.ndtri(q.astype(float))
+
+
+def _half_width_score(level: Array) -> Array:
+    return array_module(level).where(level < 0, np.nan, -_normal_score(as_array((1 - level) / 2, "level")))
+
+
+def normal_draws(key: Array, n: int, shape: tuple[int, ...], inputs: Any) -> Array:
+    """Standard normal draws of shape `(n, *shape)`, of the kind and precision that `inputs` call for."""
+    if not isinstance(n, numbers.Integral) or n < 0:
+        raise ValueError(f"n must be a whole number that is not negative, not {n!r}")
+    if not isinstance(key, jax.Array):
+        raise ValueError("key must be a JAX random key, such as jax.random.key(0)")
+    if uses_jax(inputs) or isinstance(key, jax.core.Tracer):
+        return jax.random.normal(key, (n, *shape), working_dtype(inputs))
+    with eager_float64():
+        return np.asarray(jax.random.normal(key, (n, *shape), np.float64))
+
+
+def posterior(
+    b: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str, integrator: Integrator | None = None
+) -> Posterior:
+    """The posterior of β for estimates `b ~ N(β, se²)` that went through a selection on `z = b / se`.
+
+    A gradient of any summary holds each row's selection fixed, so it misses the rows that cross
+    the threshold. Tune a threshold through `risk` or `selection_probability`.
+
+    Args:
+        b: The estimates. A NaN or infinite one gives NaN in its row alone.
+        selection: A two-sided threshold on |z|, or a rule such as `Above`. A row outside the
+            selection is conditioned on having missed it.
+        prior: The prior on β.
+        se: The standard errors. One that is not positive gives NaN in its row alone.
+        kind: `"random"` if effects were drawn and then some passed: the posterior is `∝ π f`.
+            `"fixed"` if each effect's data are seen only when they pass: it is `∝ π f / P(β)`.
+        integrator: `Grid` or `GaussHermite`, to force that rule on every row. By default the library
+            takes the fastest accurate path.
+
+    Examples:
+        >>> import jaxposi as jp
+        >>> prior = jp.NormalMixture(weights=[0.9, 0.1], scales=[0.2, 2.0])
+        >>> jp.posterior([2.5, 6.0], 2.0, prior, kind="fixed").mean().round(3)
+        array([0.183, 4.784])
+    """
+    check_prior(prior, kind)
+    if not isinstance(integrator, Integrator | None):
+        raise ValueError(f"integrator must be jaxposi.Grid() or jaxposi.GaussHermite(), not {integrator!r}")
+    if isinstance(integrator, GaussHermite) and not isinstance(prior, NormalMixture):
+        raise ValueError("integrator GaussHermite needs a NormalMixture prior; Grid takes any")
+    b, se, rule = as_array(b, "b"), as_array(se, "se"), as_rule(selection)
+    broadcast_shape(b=b, se=se, selection=rule)
+    return Posterior(b, se, rule, prior, kind, integrator)

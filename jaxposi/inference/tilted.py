@@ -1,0 +1,196 @@
+"""A whole prior times a tilt, on the z scale and not normalised: the row kernel under every summary."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxposi.inference.integrand import Integrand, Window
+from jaxposi.inference.integrators import Grid, Integrator
+from jaxposi.inference.tilts import Tilt, Unadjusted
+from jaxposi.model.priors import NormalMixture, Pieces, Prior
+from jaxposi.numerics import normal
+from jaxposi.numerics.moments import Moments, log_total, mix
+from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.roots import find_root
+
+
+def has_closed_form(prior: Prior, is_adjusted: bool, integrator: Integrator | None) -> bool:
+    return isinstance(prior, NormalMixture) and not is_adjusted and integrator is None
+
+
+def integration_cost(prior: Prior, is_adjusted: bool) -> float:
+    """Roughly the nanoseconds that one row's moments take."""
+    per_piece = {"quadratic": 250, "analytic": 700, "unknown": 3000}[prior.smoothness]
+    return prior.piece_count() * (4 if has_closed_form(prior, is_adjusted, None) else per_piece)
+
+
+class Tilted(NamedTuple):
+    """The density `π(t) * tilt(t)` of t = β / se, for a vector of rows."""
+
+    prior: Prior
+    tilt: Tilt
+    se: Array
+    integrator: Integrator | None = None
+
+    @property
+    def unit(self) -> Array:
+        """The size of one standard error in the prior's units."""
+        return self.se if self.prior.units == "effect" else jnp.ones_like(self.se)
+
+    def pieces(self) -> Pieces:
+        pieces, inverse = self.prior.pieces(self.se), 1 / self.unit
+        return pieces._replace(loc=pieces.loc * inverse, scale=pieces.scale * inverse)
+
+    def ends(self) -> tuple[Array, Array]:
+        """Where each piece starts and stops."""
+        pieces = self.pieces()
+        lower, upper = (pieces.loc + _stretch(end, pieces.scale) for end in (pieces.lower, pieces.upper))
+        return jnp.where(pieces.scale == 0, pieces.loc, lower), jnp.where(
+            pieces.scale == 0, pieces.loc, upper
+        )
+
+    def support(self) -> tuple[Array, Array]:
+        (lower, upper), held = self.ends(), self.pieces().weight > 0
+        return jnp.where(held, lower, jnp.inf).min(0), jnp.where(held, upper, -jnp.inf).max(0)
+
+    def corners(self) -> Array:
+        """The places where the density may have a kink or a jump."""
+        ends = jnp.concatenate(self.ends())
+        return jnp.where(jnp.isfinite(ends), ends, jnp.nan)
+
+    def parts(self, lower: Array = None, upper: Array = None) -> Moments:
+        """The moments of each piece of the prior, over `lower ≤ t ≤ upper` if given (one end infinite)."""
+        pieces = self.pieces()
+        if has_closed_form(self.prior, not isinstance(self.tilt, Unadjusted), self.integrator):
+            return self._conjugate_parts(pieces, lower, upper)
+        integrator = self.integrator or Grid(by_precision(self.se, 96, 60))
+        if lower is None:
+            lower, upper = -jnp.inf, jnp.inf
+        elif not isinstance(integrator, Grid):
+            integrator = Grid()
+        return lax.map(lambda piece: self._integrate(piece, lower, upper, integrator), pieces)
+
+    def moments(self) -> Moments:
+        return mix(self.parts())
+
+    def log_tail(self, cut: Array, is_upper: Array) -> Array:
+        """The log mass at or above `cut` if `is_upper`, otherwise at or below it. It is relatively accurate."""
+        cut, is_upper, se = jnp.broadcast_arrays(cut, is_upper, self.se)
+        tilt = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, cut.shape), self.tilt)
+        parts = self._replace(tilt=tilt, se=se).parts(
+            jnp.where(is_upper, cut, -jnp.inf), jnp.where(is_upper, jnp.inf, cut)
+        )
+        return log_total(parts.exponent, parts.factor)
+
+    def log_density(self, t: Array) -> Array:
+        """The log density of the continuous part."""
+        of_prior = self.prior.logpdf(t * self.unit) + jnp.log(self.unit)
+        return of_prior + self.tilt.envelope(t) + jnp.log(self.tilt.factor(t))
+
+    def log_point_mass(self, t: Array) -> Array:
+        pieces = self.pieces()
+        weight = jnp.where((pieces.scale == 0) & (pieces.loc == t), pieces.weight, 0).sum(0)
+        held = weight > 0
+        return jnp.where(
+            held, self.tilt.envelope(t) + jnp.log(jnp.where(held, weight, 1) * self.tilt.factor(t)), -jnp.inf
+        )
+
+    def quantile(self, score: Array, whole: Moments) -> Array:
+        """The quantile at probability `Φ(score)`, given this density's moments.
+
+        The search runs in the nearer tail and on the log scale, so extreme levels stay accurate.
+        """
+        score = jnp.broadcast_to(score, jnp.broadcast_shapes(score.shape, self.se.shape))
+        is_upper = score > 0
+        sign = jnp.where(is_upper, -1, 1).astype(score.dtype)
+        log_wanted = normal.log_tail(-sign * score) + whole.log_mass
+
+        def excess(t: Array) -> tuple[Array, Array]:
+            log_tail = self.log_tail(t, is_upper)
+            return sign * (log_tail - log_wanted), jnp.exp(self.log_density(t) - log_tail)
+
+        spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20
+        start = jnp.nan_to_num(whole.mean) + spread * score
+        centres = jnp.expand_dims(self.pieces().loc, tuple(range(1, 1 + score.ndim - self.se.ndim)))
+        return find_root(excess, start, spread, jumps=centres)
+
+    def _conjugate_parts(self, pieces: Pieces, lower: Array, upper: Array) -> Moments:
+        assert isinstance(self.tilt, Unadjusted)
+        inverse_spread = lax.rsqrt(1 + pieces.scale**2)
+        residual, spread = (self.tilt.z - pieces.loc) * inverse_spread, pieces.scale * inverse_spread
+        mean = pieces.loc + pieces.scale * spread * residual
+        exponent, factor = -residual * residual / 2, pieces.weight * inverse_spread
+        if lower is not None:
+            gap = jnp.where(upper == jnp.inf, lower - mean, mean - upper)
+            counted = (spread > 0) & jnp.isfinite(gap)
+            extra, share = normal.tail_parts(jnp.where(counted, gap, 0) / jnp.where(counted, spread, 1))
+            exponent, factor = exponent + extra, factor * jnp.where(counted, share, gap <= 0)
+        return Moments(exponent, factor, mean, spread * spread)
+
+    def _integrate(self, piece: Pieces, lower: Array, upper: Array, integrator: Integrator) -> Moments:
+        tilt, lower, upper = self.tilt.shifted(piece.loc), lower - piece.loc, upper - piece.loc
+        is_point, holds_point = piece.scale == 0, (lower <= 0) & (upper >= 0)
+        scale = jnp.where(is_point, 1, jnp.maximum(piece.scale, by_precision(piece.scale, 1e-100, 1e-15)))
+        own_lower, own_upper = _stretch(piece.lower, scale), _stretch(piece.upper, scale)
+        # On a tie the caller's end wins, so that the piece beside a kink takes its whole derivative.
+        lower, upper = (
+            jnp.where(lower >= own_lower, lower, own_lower),
+            jnp.where(upper <= own_upper, upper, own_upper),
+        )
+        integrand = Integrand(
+            self.prior, tilt, scale, lower, jnp.where(is_point, -jnp.inf, upper), piece.curvature, piece.slope
+        )
+        window = integrand.window()
+        part = _guard(integrator.integrate(integrand, window), integrand, window)
+
+        exponent = jnp.where(
+            is_point, tilt.envelope(jnp.zeros_like(scale)), integrand.exponent(window.peak) + part.exponent
+        )
+        factor = jnp.where(
+            is_point, jnp.where(holds_point, tilt.factor(jnp.zeros_like(scale)), 0), part.factor / scale
+        )
+        exponent = jnp.where(factor == 0, -jnp.inf, exponent)
+        return Moments(exponent, piece.weight * factor, piece.loc + (window.peak + part.mean), part.var)
+
+
+def _stretch(end: Array, scale: Array) -> Array:
+    """`end * scale`, with no NaN in the derivative where the end is infinite."""
+    return jnp.where(jnp.isfinite(end), jnp.where(jnp.isfinite(end), end, 0) * scale, end)
+
+
+def _guard(part: Moments, integrand: Integrand, window: Window) -> Moments:
+    """Mend or void what quadrature cannot see: a window too short for floats, and a tail with no end."""
+    width = window.upper - window.lower
+    rounding = jnp.finfo(width.dtype).eps * jnp.abs(window.peak)
+    own_window = (integrand.lower < window.peak) & (window.peak < integrand.upper)
+    # So far from the piece's centre any selection is certain, and the integrand is a plain bell.
+    unresolved = own_window & (width < 1e3 * rounding)
+    var = 1 / (1 + integrand.curvature / integrand.scale**2)
+    bell = Moments(0, jnp.sqrt(2 * jnp.pi * var), 0, var)
+    part = Moments(*(jnp.where(unresolved, *pair) for pair in zip(bell, part, strict=True)))
+
+    if integrand.is_log_concave:
+        return part._replace(factor=jnp.where(window.is_cut_short & ~unresolved, jnp.nan, part.factor))
+    # A moment exists only if the tail's share of it has died out by the window's end.
+    ends = jnp.stack([window.lower, window.upper])
+    log_distance = jnp.log(jnp.abs(ends).max(0))
+    height = integrand.exponent_change(window.peak, ends) + jnp.log(integrand.tilt.factor(ends))
+    log_share = (
+        jnp.where(jnp.log(jnp.abs(ends)) >= log_distance, height, -jnp.inf).max(0)
+        + log_distance
+        - part.log_mass
+    )
+    log_size = jnp.log1p(part.var) / 2
+    factor, mean, var = (
+        jnp.where(
+            window.is_cut_short
+            & ~unresolved
+            & (log_share + power * (log_distance - log_size) > by_precision(width, -20, -10)),
+            jnp.nan,
+            value,
+        )
+        for power, value in enumerate(part[1:])
+    )
+    return Moments(part.exponent, factor, mean, var)

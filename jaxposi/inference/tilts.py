@@ -1,0 +1,140 @@
+"""Log-concave functions of t = β / se that a prior gets multiplied by.
+
+Each comes with a piecewise quadratic envelope of its logarithm. The function is the envelope times
+a slowly varying factor, so the envelope tells in closed form where a product with it has its mass.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxposi.numerics import normal
+from jaxposi.numerics.precision import Array
+from jaxposi.numerics.quadrature import width_near_pole
+
+# Φ has its nearest complex zeros about this far from a bound.
+_BOUND_POLE = 2.3
+
+
+class Zones(NamedTuple):
+    """Along a leading axis, the intervals on which an envelope has slope `target - curvature * t`."""
+
+    left: Array
+    right: Array
+    target: Array
+    curvature: Array
+
+
+def _zones(edges: list[Array], targets: list[Array], curved: list[Array]) -> Zones:
+    far = jnp.full_like(edges[0], normal.far_away(edges[0]))
+    curvature = jnp.stack([jnp.broadcast_to(flag, far.shape) for flag in curved]).astype(far.dtype)
+    return Zones(jnp.stack([-far, *edges]), jnp.stack([*edges, far]), jnp.stack(targets), curvature)
+
+
+def _width_among_bounds(t: Array, lower: Array, upper: Array, curved_within: Array, bell: Array) -> Array:
+    """The widest panel from t, where the envelope is a bell on one side of each bound and straight on the other."""
+    within = (t >= lower) & (t < upper)
+    to_bell = jnp.where(t < lower, lower - t, jnp.where(within, upper - t, jnp.inf))
+    graded = jnp.minimum(width_near_pole(t, lower, _BOUND_POLE), width_near_pole(t, upper, _BOUND_POLE))
+    return jnp.where(within == curved_within, bell, jnp.minimum(graded, to_bell + bell))
+
+
+class Likelihood(NamedTuple):
+    """`exp(-(z - t)² / 2) / P(t)`, where P is the probability of the region that z fell in."""
+
+    z: Array
+    lower: Array
+    upper: Array
+    inside: Array
+
+    def shifted(self, by: Array) -> "Likelihood":
+        return Likelihood(self.z - by, self.lower - by, self.upper - by, self.inside)
+
+    def _nearest(self, t: Array) -> Array:
+        return normal.nearest_in_region(t, self.lower, self.upper, self.inside)
+
+    def envelope(self, t: Array) -> Array:
+        nearest = self._nearest(t)
+        return (nearest - self.z) * ((nearest - t) + (self.z - t)) / 2
+
+    def envelope_change(self, origin: Array, t: Array) -> Array:
+        """`envelope(t) - envelope(origin)`, with no large terms to cancel."""
+        start, nearest = self._nearest(origin), self._nearest(t)
+        return (nearest - start) * ((nearest - origin) + (start - origin)) / 2 - (nearest - self.z) * (
+            t - origin
+        )
+
+    def factor(self, t: Array) -> Array:
+        return 1 / normal.region_factor(t, self.lower, self.upper, self.inside)
+
+    def zones(self) -> Zones:
+        z, lower, upper, inside = self
+        curved = [~inside, inside, inside, ~inside]
+        targets = [
+            jnp.where(flag, z, z - bound)
+            for flag, bound in zip(curved, [lower, lower, upper, upper], strict=True)
+        ]
+        return _zones([lower, (lower + upper) / 2, upper], targets, curved)
+
+    def widest(self, t: Array, bell: Array) -> Array:
+        # Between two tails P has a row of zeros, which close in on the real axis as the gap widens.
+        height = math.pi / jnp.maximum(self.upper - self.lower, 0.01)
+        between = jnp.where(self.inside, jnp.inf, width_near_pole(t, (self.lower + self.upper) / 2, height))
+        return jnp.minimum(between, _width_among_bounds(t, self.lower, self.upper, self.inside, bell))
+
+
+class Unadjusted(NamedTuple):
+    """`exp(-(z - t)² / 2)`: the likelihood of the random kind."""
+
+    z: Array
+
+    def shifted(self, by: Array) -> "Unadjusted":
+        return Unadjusted(self.z - by)
+
+    def envelope(self, t: Array) -> Array:
+        return -((t - self.z) ** 2) / 2
+
+    def envelope_change(self, origin: Array, t: Array) -> Array:
+        return (t - origin) * ((self.z - t) + (self.z - origin)) / 2
+
+    def factor(self, t: Array) -> Array:
+        return jnp.ones_like(t)
+
+    def zones(self) -> Zones:
+        return _zones([self.z], [self.z, self.z], [True, True])
+
+    def widest(self, t: Array, bell: Array) -> Array:
+        return bell
+
+
+class Acceptance(NamedTuple):
+    """`Pr(lower ≤ z ≤ upper | t)`."""
+
+    lower: Array
+    upper: Array
+
+    def shifted(self, by: Array) -> "Acceptance":
+        return Acceptance(self.lower - by, self.upper - by)
+
+    def _miss(self, t: Array) -> Array:
+        return normal.nearest_in_region(t, self.lower, self.upper, True) - t
+
+    def envelope(self, t: Array) -> Array:
+        return -(self._miss(t) ** 2) / 2
+
+    def envelope_change(self, origin: Array, t: Array) -> Array:
+        start, miss = self._miss(origin), self._miss(t)
+        return (start - miss) * (start + miss) / 2
+
+    def factor(self, t: Array) -> Array:
+        return normal.region_factor(t, self.lower, self.upper, True)
+
+    def zones(self) -> Zones:
+        return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])
+
+    def widest(self, t: Array, bell: Array) -> Array:
+        return _width_among_bounds(t, self.lower, self.upper, False, 0.8 * bell)
+
+
+Tilt = Likelihood | Unadjusted | Acceptance

@@ -1,0 +1,72 @@
+"""Runs a job over JAX arrays, as one program that stays on their device."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxposi.numerics.jobs import RowJob, run_direct
+from jaxposi.numerics.precision import Array
+from jaxposi.numerics.tiles import Plan, make_plan, prepare_table, run_tile, sample_positions
+
+
+def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
+    """The rows at these flat positions of the broadcast array, which is never made."""
+    if leaf.size == 1:
+        return leaf.reshape(())
+    own, stride = 0, 1
+    for length, own_length in zip(shape[::-1], leaf.shape[::-1], strict=False):
+        if own_length > 1:
+            own, stride = own + index % length * stride, stride * length
+        index = index // length
+    return leaf.ravel().at[own].get(mode="promise_in_bounds")
+
+
+def _run_tiles(job: RowJob, plan: Plan, shape: tuple[int, ...], rows: Any, shared: Any) -> Any:
+    size, table = math.prod(shape), None
+    index_type = jnp.uint32 if size < 2**32 else jnp.uint64
+    if plan.sample:
+        chosen = jnp.asarray((sample_positions(plan) * size).astype(index_type))
+        sample = jax.tree.map(lambda leaf: _take(leaf, shape, chosen), rows)
+        table = prepare_table(job, plan, sample, shared, float(size))
+
+    def read(leaf: Array, start: Array) -> Array:
+        if leaf.size == size:
+            return lax.dynamic_slice_in_dim(leaf.ravel(), start, plan.tile)
+        return _take(leaf, shape, start + jnp.arange(plan.tile, dtype=index_type))
+
+    def run(start: Array) -> Any:
+        return run_tile(job, plan, table, jax.tree.map(lambda leaf: read(leaf, start), rows), shared)
+
+    def store(step: Array, results: Any) -> Any:
+        # The last tile overlaps the one before, so that all have one size.
+        start = jnp.minimum(step * plan.tile, index_type(size - plan.tile))
+        return jax.tree.map(
+            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, -1), results, run(start)
+        )
+
+    outline = jax.eval_shape(run, index_type(0))
+    empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
+    return lax.fori_loop(index_type(0), index_type(-(-size // plan.tile)), store, empty)
+
+
+def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
+    shape = jnp.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
+    size = math.prod(shape)
+    if size >= 2**32 and not jax.config.jax_enable_x64:
+        raise ValueError(
+            f"{size} rows on one device cannot be indexed in 32 bits: shard them, or split the call"
+        )
+    plan = make_plan(job, rows, shared, size)
+    if size <= plan.tile:
+        flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), rows)
+        results = run_direct(job, flat, shared, size)
+    else:
+        run = functools.partial(_run_tiles, job, plan, shape)
+        # Batched, these loops would copy their whole output at every step.
+        results = jax.custom_batching.sequential_vmap(run)(rows, shared)
+    return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *shape)), results)

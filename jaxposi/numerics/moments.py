@@ -1,0 +1,50 @@
+"""The mass, mean and variance of a part of a distribution, and how parts add up."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxposi.numerics.precision import Array, by_precision
+
+
+class Moments(NamedTuple):
+    """A part whose mass is `exp(exponent) * factor`. An empty part has a factor of zero."""
+
+    exponent: Array
+    factor: Array
+    mean: Array
+    var: Array
+
+    @property
+    def log_mass(self) -> Array:
+        return self.exponent + jnp.log(self.factor)
+
+
+def divide_or_zero(numerator: Array, denominator: Array) -> Array:
+    return numerator / jnp.where(denominator == 0, 1, denominator)
+
+
+def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
+    """One exponent for all the parts along the leading axis, and their factors on that scale."""
+    lowest = jnp.finfo(exponent.dtype).min
+    top = lax.stop_gradient(jnp.where(factor == 0, lowest, jnp.maximum(exponent, lowest)).max(0))
+    # Only an empty part can lie above the top. It still counts in the derivative of its weight.
+    return top, factor * jnp.exp(jnp.minimum(exponent - top, by_precision(top, 300.0, 40.0)))
+
+
+def log_total(exponent: Array, factor: Array) -> Array:
+    """The log of the summed masses along the leading axis."""
+    top, masses = common_scale(exponent, factor)
+    return top + jnp.log(masses.sum(0))
+
+
+def mix(parts: Moments) -> Moments:
+    """The union of the parts along the leading axis."""
+    top, masses = common_scale(parts.exponent, parts.factor)
+    total = masses.sum(0)
+    mean = divide_or_zero((masses * parts.mean).sum(0), total)
+    offset = parts.mean - mean
+    return Moments(
+        top, total, mean, divide_or_zero((masses * parts.var + masses * offset * offset).sum(0), total)
+    )

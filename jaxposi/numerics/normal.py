@@ -1,0 +1,102 @@
+"""Normal probabilities that keep their relative accuracy, and their derivatives, in the far tails.
+
+A small probability is returned in two parts, `exp(-distance² / 2) * factor`. Callers can then
+cancel the exponent against their own by algebra, and need no logarithm.
+"""
+
+import functools
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.special import erfcx
+
+from jaxposi.numerics.precision import Array, by_precision
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+_PIVOT = 5.0
+
+
+@functools.cache
+def _scaled_tail_coefficients(degree: int) -> list[float]:
+    def smooth_part(y: np.ndarray) -> np.ndarray:
+        x = _PIVOT * (1 + y) / (1 - y)
+        return (x + _PIVOT) * erfcx(x / math.sqrt(2)) / 2
+
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth_part, degree)).tolist()
+
+
+def scaled_tail(x: Array) -> Array:
+    """`Pr(Z ≥ x) * exp(x² / 2)` for x ≥ 0, as one polynomial in `(x - 5) / (x + 5)`."""
+    inverse = 1 / (x + _PIVOT)
+    y = 1 - 2 * _PIVOT * inverse
+    square = y * y
+    coefficients = _scaled_tail_coefficients(by_precision(x, 19, 9))
+    # Two short Horner chains run side by side, where one long chain would wait on itself.
+    even, odd = coefficients[-2:]
+    for power in range(len(coefficients) - 4, -1, -2):
+        even, odd = even * square + coefficients[power], odd * square + coefficients[power + 1]
+    return (even + odd * y) * inverse
+
+
+def tail_parts(x: Array) -> tuple[Array, Array]:
+    """`(exponent, factor)` with `Pr(Z ≥ x) = exp(exponent) * factor`."""
+    x = finite_bound(x)
+    upper = x > 0
+    scaled, exponent = scaled_tail(jnp.where(upper, x, -x)), -x * x / 2
+    return jnp.where(upper, exponent, 0), jnp.where(upper, scaled, 1 - jnp.exp(exponent) * scaled)
+
+
+def log_tail(x: Array) -> Array:
+    """`log Pr(Z ≥ x)`."""
+    exponent, factor = tail_parts(x)
+    return exponent + jnp.log(factor)
+
+
+def far_away(like: Array) -> float:
+    """The stand-in for an infinite bound. Its square does not overflow."""
+    return by_precision(like, 1e150, 1e18)
+
+
+def finite_bound(bound: Array) -> Array:
+    return jnp.clip(bound, -far_away(bound), far_away(bound))
+
+
+def nearest_in_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
+    """The point closest to `mean` in the interval (if `inside`) or in its complement."""
+    to_lower, to_upper = mean - lower, upper - mean
+    within = (to_lower > 0) & (to_upper > 0)
+    return jnp.where(within == inside, mean, jnp.where(to_lower < to_upper, lower, upper))
+
+
+def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
+    """The probability of a region under N(mean, 1), divided by `exp(-(nearest - mean)² / 2)`.
+
+    The region is the interval if `inside`, and its complement otherwise. Pass the bounds through
+    `finite_bound` first.
+    """
+    to_lower, to_upper, half = mean - lower, upper - mean, (upper - lower) / 2
+    near = jnp.where(to_lower < to_upper, to_lower, to_upper)
+    far = jnp.where(to_lower < to_upper, to_upper, to_lower)
+    within, offset = near > 0, (far - near) / 2
+    far_tail = jnp.exp(-2 * half * offset) * scaled_tail(far)
+    tails = scaled_tail(jnp.where(within, near, -near)) + jnp.where(within, far_tail, -far_tail)
+
+    # The two tails of a short interval cancel, so its probability comes from a series.
+    short = inside & (half * (offset + 1) < by_precision(near, 0.01, 0.1))
+    h = jnp.where(short, half, 0)
+    a, b = (h * offset) ** 2, h * h
+    series = 1 + (a - b) * (1 / 6) + (a * (a - 6 * b) + 3 * b * b) * (1 / 120)
+    short_exponent = jnp.where(within, -offset * offset / 2, -h * (offset - h / 2))
+
+    density = jnp.exp(jnp.where(short, short_exponent, -near * near / 2))
+    factor = jnp.where(within == inside, 1 - density * tails, tails)
+    return jnp.where(short, h * density * series * math.sqrt(2 / math.pi), factor)
+
+
+def log_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
+    """The log probability of an interval (if `inside`) or its complement under N(mean, 1)."""
+    lower, upper = finite_bound(lower), finite_bound(upper)
+    distance = nearest_in_region(mean, lower, upper, inside) - mean
+    return jnp.log(region_factor(mean, lower, upper, inside)) - distance * distance / 2

@@ -1,0 +1,92 @@
+"""Who is calling: NumPy callers get NumPy float64, and JAX callers get their own precision."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy array, a JAX array or a tracer. No static type covers the arithmetic of all three.
+Array: TypeAlias = Any
+
+
+def as_array(value: Any, name: str) -> Array:
+    """`value` as a real array. JAX values stay in JAX, and large NumPy arrays are not copied."""
+    if isinstance(value, list | tuple) and uses_jax(value):
+        value = jnp.asarray(value)
+    if not isinstance(value, jax.Array):
+        try:
+            if np.ma.isMaskedArray(value):
+                value = value.astype(float).filled(np.nan)
+            if value is None:
+                raise TypeError("got None")
+            value = np.asarray(value)
+            if value.dtype.kind not in "fiubcmM":
+                value = value.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a number or an array of numbers: {error}") from None
+    if value.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    return value
+
+
+def broadcast_shape(**arrays: Any) -> tuple[int, ...]:
+    """The shape that all the named arrays (or pytrees of arrays) broadcast to."""
+    shapes = {name: [np.shape(leaf) for leaf in jax.tree.leaves(tree)] for name, tree in arrays.items()}
+    try:
+        return np.broadcast_shapes(*(shape for group in shapes.values() for shape in group))
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, group in shapes.items() for shape in group)
+        raise ValueError(f"these shapes do not broadcast: {listed}") from None
+
+
+def uses_jax(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def array_module(tree: Any) -> Any:
+    """`jax.numpy` for JAX callers and `numpy` for the rest."""
+    return jnp if uses_jax(tree) else np
+
+
+def working_dtype(tree: Any) -> np.dtype:
+    """The widest float type among the JAX leaves, at least float32; JAX's default if none is a float."""
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    return jnp.promote_types(jnp.result_type(0.0, *leaves), jnp.float32)
+
+
+def by_precision(like: Array, double: Any, single: Any) -> Any:
+    """One of two settings, by the precision of `like`."""
+    return double if like.dtype == jnp.float64 else single
+
+
+def is_known_true(condition: Array) -> bool:
+    """Whether any entry is true. False for a traced condition, whose value nobody knows yet."""
+    found = condition.any()
+    return not isinstance(found, jax.core.Tracer) and bool(jax.device_get(found))
+
+
+@contextlib.contextmanager
+def eager_float64() -> Iterator[None]:
+    """Run JAX in float64 and at once, even in the middle of the caller's own float32 trace."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield
+
+
+def to_working(tree: Any, dtype: np.dtype) -> Any:
+    """Every leaf as `dtype`. Host values stay on the host, so that `jit` places them with the rest."""
+    return jax.tree.map(
+        lambda leaf: (leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)).astype(dtype, copy=False),
+        tree,
+    )
+
+
+def call_in_precision(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a JAX function on numeric pytrees, in the caller's precision and kind of array."""
+    if uses_jax(arguments):
+        return function(*to_working(arguments, working_dtype(arguments)))
+    with eager_float64():
+        result = function(*to_working(arguments, np.dtype(float)))
+        return jax.tree.map(lambda leaf: np.array(leaf)[()], result)

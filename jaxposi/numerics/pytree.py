@@ -1,0 +1,43 @@
+"""The base class of priors, rules and results."""
+
+import dataclasses
+from typing import Any, dataclass_transform
+
+import jax
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the tree's structure: hashable, and never traced."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+class Pytree:
+    """Makes each subclass a frozen dataclass that JAX can flatten.
+
+    JAX rebuilds trees around tracers, gradients and placeholders, so rebuilding skips
+    `__post_init__` and the checks in it.
+    """
+
+    def __init_subclass__(cls) -> None:
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        leaves = [field.name for field in fields if field.name not in fixed]
+
+        def flatten(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
+            return [getattr(tree, name) for name in leaves], tuple(getattr(tree, name) for name in fixed)
+
+        def flatten_with_keys(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
+            children, structure = flatten(tree)
+            return list(zip(map(jax.tree_util.GetAttrKey, leaves), children, strict=True)), structure
+
+        def unflatten(structure: tuple[Any, ...], children: Any) -> Pytree:
+            tree = object.__new__(cls)
+            tree._set(**dict(zip(fixed + leaves, (*structure, *children), strict=True)))
+            return tree
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def _set(self, **values: Any) -> None:
+        """Store checked values while the object is being built."""
+        vars(self).update(values)
