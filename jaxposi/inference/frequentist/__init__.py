@@ -1,0 +1,1 @@
+"""The frequentist methods that Bayesian adjustment is compared with."""

@@ -1,0 +1,160 @@
+"""Thresholds and intervals that hold an error rate over a whole family of estimates."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxposi.inference.eager_arguments import degrees_of_freedom, fraction
+from jaxposi.inference.frequentist.rates import checked_rate
+from jaxposi.model.rules import threshold_from_p
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    broadcast_shape,
+    is_known_true,
+    to_working,
+    uses_jax,
+    working_dtype,
+)
+
+
+class Discoveries(NamedTuple):
+    """What `bh` selected, and the threshold on |z| that selects the same rows."""
+
+    selected: Array
+    threshold: Array
+
+
+def _in_common_precision(*arrays: Any) -> tuple[Any, ...]:
+    """The caller's array module, then the arrays as its floats."""
+    xp = array_module(arrays)
+    return xp, *map(
+        xp.asarray, to_working(arrays, working_dtype(arrays) if uses_jax(arrays) else np.dtype(float))
+    )
+
+
+def _usable(xp: Any, b: Array, se: Array) -> tuple[Array, Array, Array]:
+    """Which rows are good, and `b` and `se` with harmless values in the others."""
+    usable = xp.isfinite(b) & xp.isfinite(se) & (se > 0)
+    return usable, xp.where(usable, b, 0), xp.where(usable, se, 1)
+
+
+def _family_size(xp: Any, usable: Array, tests: Any, like: Array) -> Array:
+    count = usable.sum(-1, keepdims=True).astype(like.dtype)
+    if tests is None:
+        return xp.maximum(count, 1)
+    tests = as_array(tests, "tests")
+    tests = (tests if uses_jax(tests) else np.asarray(tests, like.dtype))[..., None]
+    is_valid = (tests >= xp.maximum(count, 1)) & (tests < math.inf)
+    if is_known_true(~is_valid):
+        raise ValueError("tests must be finite, and at least the number of rows")
+    return xp.where(is_valid, tests, math.nan).astype(like.dtype)
+
+
+def fwe_threshold(m: Any, alpha: Any = 0.05, method: str = "bonferroni") -> Array:
+    """The threshold on |z| that holds the chance of any false selection among `m` tests to `alpha`.
+
+    `"bonferroni"` tests each at `alpha / m`. `"sidak"` tests each at `1 - (1 - alpha)^(1/m)`, which
+    is exact for independent tests and safe for any jointly normal ones.
+
+    >>> round(float(fwe_threshold(1_000_000)), 4)
+    5.4513
+    """
+    if not isinstance(method, str) or method not in ("bonferroni", "sidak"):
+        raise ValueError(f"method must be 'bonferroni' or 'sidak', not {method!r}")
+    m, alpha = as_array(m, "m"), checked_rate(alpha, "alpha")
+    broadcast_shape(m=m, alpha=alpha)
+    if is_known_true(~(m >= 1)):
+        raise ValueError("m, the number of tests, must be at least 1")
+    xp, m, alpha = _in_common_precision(m, alpha)
+    m = xp.where(m >= 1, m, math.nan)
+    return threshold_from_p(alpha / m if method == "bonferroni" else -xp.expm1(xp.log1p(-alpha) / m))
+
+
+@functools.lru_cache(maxsize=256)
+def _studentized_range(level: float, groups: int, df: float) -> float:
+    from scipy.stats import studentized_range
+
+    return float(studentized_range.ppf(level, groups, df))
+
+
+def tukey_intervals(means: Any, se: Any, df: float | None, level: float = 0.95) -> tuple[Array, Array]:
+    """Simultaneous `(lower, upper)`, each k × k, for all the differences `means[i] - means[j]`.
+
+    Args:
+        means: The k group means, along the last axis.
+        se: Each mean's standard error, from one pooled variance. Unequal ones give the
+            Tukey-Kramer intervals, which are conservative.
+        df: That variance's degrees of freedom, or `None` if it is known. It cannot be traced.
+        level: The simultaneous coverage. It cannot be traced.
+    """
+    means, se = as_array(means, "means"), as_array(se, "se")
+    shape = broadcast_shape(means=means, se=se)
+    if not shape or shape[-1] < 2:
+        raise ValueError("means must hold at least two groups along its last axis")
+    multiple = _studentized_range(fraction(level, "level"), shape[-1], degrees_of_freedom(df))
+    xp, means, se = _in_common_precision(means, se)
+    usable, means, se = _usable(xp, means, se)
+    difference = means[..., :, None] - means[..., None, :]
+    half = multiple / math.sqrt(2) * xp.hypot(se[..., :, None], se[..., None, :])
+    both = usable[..., :, None] & usable[..., None, :]
+    return xp.where(both, difference - half, math.nan), xp.where(both, difference + half, math.nan)
+
+
+def bh(b: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None) -> Discoveries:
+    """Select by Benjamini and Hochberg's (1995) two-sided rule, at false discovery rate `q`.
+
+    With R of m rows selected, the threshold is the z of the p-value `R q / m`; infinite if R = 0.
+
+    Args:
+        b: The estimates. The last axis is one family. A bad row is neither selected nor counted.
+        se: The standard errors.
+        q: The false discovery rate: one number, or one for each family.
+        tests: m, if the rows are only the strongest of a larger family.
+
+    >>> bh([0.3, -3.1, 2.5, 1.0]).selected
+    array([False,  True,  True, False])
+    """
+    b, se = as_array(b, "b"), as_array(se, "se")
+    shape = broadcast_shape(b=b, se=se)
+    xp, b, se, q = _in_common_precision(b, se, checked_rate(q, "q"))
+    usable, b, se = _usable(xp, xp.atleast_1d(b), se)
+    size = xp.abs(b / se)
+    step = q[..., None] / _family_size(xp, usable, tests, size)
+    rank = xp.arange(size.shape[-1], 0, -1, dtype=size.dtype)
+    critical = threshold_from_p(xp.minimum(rank * step, 1))
+    passes = xp.sort(xp.where(usable, size, -1), axis=-1) >= critical
+    threshold = xp.where(passes, critical, math.inf).min(-1, initial=math.inf)
+    threshold = xp.where(xp.isnan(step[..., 0]), math.nan, threshold)
+    selected = usable & (size >= threshold[..., None])
+    return Discoveries(selected if shape else selected[..., 0][()], threshold[()])
+
+
+def fcr_intervals(
+    b: Any, selected: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None
+) -> tuple[Array, Array]:
+    """Benjamini and Yekutieli's (2005) `(lower, upper)` at level `1 - R q / m`, for R of m rows selected.
+
+    On average at most a share `q` of the intervals miss. Rows that were not selected get NaN.
+
+    Args:
+        b: The estimates. The last axis is one family. A bad row is not counted, and gets NaN.
+        selected: Whether each row was selected, by `bh` or any other rule.
+        se: The standard errors.
+        q: The false coverage rate: one number, or one for each family.
+        tests: m, if the rows are only the strongest of a larger family.
+    """
+    b, selected, se = as_array(b, "b"), as_array(selected, "selected"), as_array(se, "se")
+    shape = broadcast_shape(b=b, selected=selected, se=se)
+    if is_known_true((selected != 0) & (selected != 1)):
+        raise ValueError("selected must hold true or false for each row, not indices")
+    xp, b, selected, se, q = _in_common_precision(b, selected, se, checked_rate(q, "q"))
+    usable, b, se = _usable(xp, xp.broadcast_to(b, shape or (1,)), se)
+    selected = usable & (selected != 0)
+    count = xp.maximum(selected.sum(-1, keepdims=True), 1).astype(b.dtype)
+    half = se * threshold_from_p(count * q[..., None] / _family_size(xp, usable, tests, b))
+    lower, upper = (xp.where(selected, end, math.nan) for end in (b - half, b + half))
+    return (lower, upper) if shape else (lower[..., 0][()], upper[..., 0][()])
