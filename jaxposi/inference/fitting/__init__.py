@@ -1,0 +1,1 @@
+"""Estimating the prior from the table itself."""
