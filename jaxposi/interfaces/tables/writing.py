@@ -9,8 +9,8 @@ from typing import BinaryIO, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxposi.interfaces.tables.cells import contains_any
 from jaxposi.atomic import written_whole
+from jaxposi.interfaces.tables.cells import contains_any
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _FORMATS = (*_SEPARATORS, *(f"{suffix}.gz" for suffix in _SEPARATORS), ".parquet", ".xlsx")
@@ -23,6 +23,14 @@ def output_format(path: Path) -> str:
         if path.name.lower().endswith(extension):
             return extension
     raise ValueError(f"cannot tell the format of {path} from its name; end it with {', '.join(_FORMATS)}")
+
+
+def check_size(path: Path | None, rows: int, columns: int) -> None:
+    """Refuses, before any is written, a table that the format cannot hold."""
+    if path and output_format(path) == ".xlsx":
+        from jaxposi.interfaces.tables.workbook import check_workbook_size
+
+        check_workbook_size(rows, columns)
 
 
 def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

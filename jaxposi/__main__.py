@@ -1,0 +1,7 @@
+"""`python -m jaxposi`."""
+
+import sys
+
+from jaxposi.interfaces.cli import main
+
+sys.exit(main())

@@ -1,0 +1,107 @@
+"""`jaxposi adjust`: one pass to learn about the table, and one to write it with corrected estimates."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from jaxposi.interfaces.adjustment import Adjustment, as_arrow
+from jaxposi.interfaces.destinations import check_destinations
+from jaxposi.interfaces.prior_options import describe_prior, stated_prior
+from jaxposi.interfaces.results.source import open_source
+from jaxposi.interfaces.selection import DEFAULT_P, Selection, false_discovery_selection
+from jaxposi.interfaces.summary import Tally, report
+from jaxposi.interfaces.survey import Survey, survey_table
+from jaxposi.interfaces.tables.writing import check_size, output_format, unused_name, write_table
+from jaxposi.model.rules import threshold_from_p
+from jaxposi.storage import save_prior
+
+
+def run(arguments: Namespace) -> None:
+    check_destinations(
+        [arguments.file, arguments.prior],
+        {"--output": arguments.output, "--save-prior": arguments.save_prior},
+    )
+    if arguments.output:
+        output_format(arguments.output)
+    given_prior, units, kind = stated_prior(arguments)
+    with open_source(arguments) as source:
+        survey = survey_table(source, arguments, units)
+        check_size(arguments.output, survey.rows, len(source.table.schema))
+        selection, all_selected, rule = _choose_selection(survey, arguments)
+        prior = given_prior or survey.fit()
+        adjustment = Adjustment(prior, kind, selection, all_selected, arguments.level, None)
+        if arguments.compare:
+            adjustment = dataclasses.replace(adjustment, fcr_width=_fcr_width(survey, adjustment, arguments))
+        schema, renamings = _output_schema(source.table.schema, adjustment.fields())
+        tally = Tally()
+
+        def adjusted() -> Iterator[pa.RecordBatch]:
+            for batch in source.scan("Adjusting", all_columns=True):
+                columns = adjustment.apply(batch)
+                tally.add(columns)
+                yield pa.record_batch([*batch.cells.columns, *as_arrow(columns)], schema=schema)
+
+        write_table(arguments.output, schema, adjusted())
+    if arguments.save_prior:
+        save_prior(prior, arguments.save_prior)
+    report(
+        [
+            *source.reader.describe(),
+            *tally.describe_rows(),
+            *survey.describe(),
+            describe_prior(prior, kind, fitted=given_prior is None),
+            *tally.describe_selected(rule),
+            *renamings,
+            *(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path),
+        ]
+    )
+
+
+def _choose_selection(survey: Survey, arguments: Namespace) -> tuple[Selection, bool, str]:
+    """The selection, whether every row is known to have passed it, and a description."""
+    hits_cut = survey.cut if survey.kind == "hits" else None
+    if arguments.fdr:
+        tests = _tests(survey, arguments, "--fdr")
+        selection = false_discovery_selection(
+            survey.source, arguments.side, arguments.fdr, tests, survey.strengths
+        )
+        method = f"by Benjamini-Hochberg at {arguments.fdr:g} over {tests:,} tests"
+        if hits_cut is None or selection.thresholds() > hits_cut.thresholds():
+            found = selection.value != float("inf")
+            return selection, False, f"{method}, which is {selection.describe()}" if found else method
+        return hits_cut, True, f"since every hit passes {method}"
+    if hits_cut:
+        return hits_cut, True, "since every usable row is a hit"
+    selection = survey.stated or Selection(arguments.side, DEFAULT_P, is_p=True)
+    return selection, False, f"by {selection.describe()}"
+
+
+def _tests(survey: Survey, arguments: Namespace, option: str) -> int:
+    if arguments.tests is None and survey.kind == "hits":
+        raise ValueError(f"the table holds only hits, so {option} needs the number of tests: give --tests M")
+    if arguments.tests is not None and arguments.tests < survey.rows:
+        raise ValueError(f"--tests is {arguments.tests:,}, but the table has {survey.rows:,} usable rows")
+    return arguments.tests or survey.rows
+
+
+def _fcr_width(survey: Survey, adjustment: Adjustment, arguments: Namespace) -> float:
+    """The intervals of Benjamini and Yekutieli depend on the whole table, through the share selected."""
+    tests, selected = _tests(survey, arguments, "--compare"), survey.rows
+    if not adjustment.all_selected:
+        selected = sum(adjustment.selection.passes(batch).sum() for batch in survey.source.scan("Counting"))
+    return float(threshold_from_p((1 - arguments.level) * selected / tests))
+
+
+def _output_schema(schema: pa.Schema, added: list[pa.Field]) -> tuple[pa.Schema, list[str]]:
+    """The new columns keep their names, so an input column that has one of those gets another."""
+    new = [field.name for field in added]
+    fields, renamings = [], []
+    for field in schema:
+        if field.name in new:
+            name = unused_name(f"{field.name}_input", schema.names)
+            renamings.append(f"The input column {field.name} is written as {name}.")
+            field = field.with_name(name)
+        fields.append(field)
+    return pa.schema([*fields, *added]), renamings

@@ -1,0 +1,75 @@
+"""The `jaxposi` command. Nothing heavy is imported until a subcommand runs."""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+
+from jaxposi.interfaces import arguments as options
+from jaxposi.interfaces.cache import keep_compilations
+
+_COMMANDS = {
+    "adjust": ("correct a table of estimates for selection", options.add_adjust_arguments),
+    "tune": ("find the threshold with the least risk", options.add_tune_arguments),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jaxposi", description="Bayesian inference after selection.")
+    parser.add_argument(
+        "--version", action="version", version=f"jaxposi {importlib.metadata.version('jaxposi')}"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_arguments) in _COMMANDS.items():
+        add_arguments(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command and returns its exit status. `argv` is for callers that own the process."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        with _unwinding_on_signals():
+            if argv is None:
+                keep_compilations()
+            importlib.import_module(f"jaxposi.interfaces.{arguments.command}_command").run(arguments)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (ValueError, RuntimeError) as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"jaxposi: error: {message}", file=sys.stderr)
+    return status
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turns a request to stop into an exception, so that unfinished files are removed on the way out."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(_fail("stopped by a signal", 128 + number))
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,114 @@
+"""Passes over a results table, one batch at a time."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from jaxposi.interfaces.results.columns import find_column
+from jaxposi.interfaces.results.dialects import ALL_NAMES
+from jaxposi.interfaces.results.estimates import EstimateReader, Estimates, Note
+from jaxposi.interfaces.tables.cells import Floats, is_text, numbers
+from jaxposi.interfaces.tables.header import plain_name
+from jaxposi.interfaces.tables.reading import open_table
+from jaxposi.interfaces.tables.table import Table
+
+_TOTALS = ("total", "totals", "grandtotal", "sum")
+
+
+class Batch(NamedTuple):
+    """Some rows: their cells, their estimates, and their thresholds if a column holds those."""
+
+    cells: pa.RecordBatch
+    estimates: Estimates
+    thresholds: Floats | None
+
+    def usable(self) -> tuple[Floats, Floats, Floats | None]:
+        """The estimate, standard error and threshold of each row that can be used."""
+        b, se, _, note = self.estimates
+        rows = note == Note.NONE
+        return b[rows], se[rows], None if self.thresholds is None else self.thresholds[rows]
+
+
+class Source:
+    """A results table, with the columns settled."""
+
+    def __init__(self, table: Table, named: dict[str, str], df: float | None) -> None:
+        sample = next(table.batches(), None)
+        if sample is None:
+            raise ValueError("the table has a header but no rows")
+        self.table = table
+        self.reader = EstimateReader(sample, named, df)
+        self._thresholds: int | None = None
+
+    def take_thresholds_from(self, column: str, option: str) -> None:
+        self._thresholds = find_column(self.table.columns, column, option)
+
+    def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:
+        """One pass, with a progress bar on a terminal. The next batch is read while this one is in use."""
+        bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        with (
+            tqdm(
+                desc=task,
+                total=1.0,
+                file=sys.stderr,
+                disable=None,
+                leave=False,
+                delay=0.5,
+                bar_format=bar_format,
+            ) as bar,
+            ThreadPoolExecutor(1) as reader,
+        ):
+            batches = self._batches(all_columns, bar)
+            upcoming = reader.submit(next, batches, None)
+            while (batch := upcoming.result()) is not None:
+                upcoming = reader.submit(next, batches, None)
+                yield batch
+
+    def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
+        needed = {0, *self.reader.position.values(), self._thresholds or 0}
+        positions = range(len(self.table.schema)) if all_columns else sorted(needed)
+        earlier = 0.0
+        for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
+            columns = dict(zip(positions, cells.columns, strict=True))
+            estimates = self.reader.read(columns)
+            b = np.where(np.isfinite(estimates.b), estimates.b, 0)
+            if _says_total(columns[0]) and np.isclose(b[-1], earlier + b[:-1].sum(), rtol=1e-3):
+                estimates.note[-1] = Note.TOTALS
+            earlier += b.sum()
+            thresholds = None
+            if self._thresholds is not None:
+                name = self.table.columns[self._thresholds]
+                thresholds = numbers(columns[self._thresholds], name, self.reader.decimal_mark)
+                estimates.note[np.isnan(thresholds) & (estimates.note == 0)] = Note.NO_THRESHOLD
+            yield Batch(cells, estimates, thresholds)
+
+
+def _says_total(labels: pa.Array) -> bool:
+    return is_text(labels) and plain_name(labels[-1].as_py() or "") in _TOTALS
+
+
+@contextmanager
+def open_source(arguments: Namespace) -> Iterator[Source]:
+    """The table that the command line names, read as its column options say."""
+    lower, upper = arguments.ci or (None, None)
+    options = {
+        "estimate": arguments.estimate,
+        "ratio": arguments.ratio,
+        "se": arguments.se,
+        "variance": arguments.variance,
+        "t": arguments.statistic,
+        "lower": lower,
+        "upper": upper,
+        "p": arguments.p_value,
+        "df": arguments.df if isinstance(arguments.df, str) else None,
+    }
+    named = {role: name for role, name in options.items() if name is not None}
+    with open_table(arguments.file, expected={*ALL_NAMES, *named.values()}, sheet=arguments.sheet) as table:
+        yield Source(table, named, None if "df" in named else arguments.df)

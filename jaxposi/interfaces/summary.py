@@ -1,0 +1,62 @@
+"""What `adjust` did, in plain words."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxposi.interfaces.results.estimates import NOTES, Note
+from jaxposi.numerics.precision import Array
+
+_SHRINKAGE_STEPS = 1000
+
+
+class Tally:
+    """Counts over the adjusted rows, collected batch by batch."""
+
+    def __init__(self) -> None:
+        self._notes = np.zeros(len(Note), int)
+        self._selected = self._sure = 0
+        # How much of each selected estimate was taken off, from -100% to 200%.
+        self._shrinkage = np.zeros(3 * _SHRINKAGE_STEPS + 1, int)
+
+    def add(self, columns: dict[str, Array]) -> None:
+        selected = columns["selected"]
+        self._notes += np.bincount(columns["note"], minlength=len(Note))
+        self._selected += selected.sum()
+        self._sure += (columns["lfsr"][selected] < 0.05).sum()
+        with np.errstate(all="ignore"):
+            shrinkage = 1 - columns["post_mean"][selected] / columns["estimate_used"][selected]
+        steps = np.rint((np.clip(shrinkage[np.isfinite(shrinkage)], -1, 2) + 1) * _SHRINKAGE_STEPS)
+        self._shrinkage += np.bincount(steps.astype(int), minlength=len(self._shrinkage))
+
+    def describe_rows(self) -> list[str]:
+        counts = {note: self._notes[note] for note in Note if note not in (Note.NONE, Note.NOT_SELECTED)}
+        reasons = "; ".join(f"{NOTES[note]}: {count:,}" for note, count in counts.items() if count)
+        rows = f"Rows: {self._notes.sum():,}"
+        return [
+            f"{rows}, of which {sum(counts.values()):,} could not be used ({reasons})."
+            if reasons
+            else f"{rows}."
+        ]
+
+    def describe_selected(self, rule: str) -> list[str]:
+        lines = [f"Selected: {self._selected:,} {'row' if self._selected == 1 else 'rows'}, {rule}."]
+        if self._shrinkage.any():
+            ranks = self._shrinkage.sum() * np.array([0.25, 0.5, 0.75])
+            low, median, high = np.searchsorted(self._shrinkage.cumsum(), ranks) / _SHRINKAGE_STEPS - 1
+            lines.append(
+                f"The selected estimates shrank by a median of {median:.1%} (the middle half by {low:.1%} to "
+                f"{high:.1%}), and {self._sure:,} of them have a sign that is at least 95% sure (lfsr < 0.05)."
+            )
+        return lines
+
+
+def report(lines: Iterable[str]) -> None:
+    """Prints to standard error, wrapped only on a terminal so that logs keep a line per fact."""
+    for line in lines:
+        if sys.stderr.isatty():
+            line = textwrap.fill(line, shutil.get_terminal_size().columns - 1, subsequent_indent="  ")
+        print(line, file=sys.stderr)
