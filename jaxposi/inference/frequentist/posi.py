@@ -114,6 +114,6 @@ def _refusal(columns: int, rank: int, max_size: int, draws: int, bound: float) -
         fitting = [size for size in sizes if draws * submodels.tree_cost(columns, rank, size) <= _MAX_COST]
         way_out = f"Pass max_size={max(fitting)} or less" if fitting else "Use fewer columns"
     return (
-        f"{draws:,} draws over the submodels of up to {max_size} of {columns} columns are too many to finish. "
+        f"{draws:,} draws over submodels of up to {max_size} of {columns} columns are too many to finish. "
         f"{way_out}, or use Scheffé's bound, {bound:.3f}, which is always valid"
     )

@@ -1,0 +1,1 @@
+"""Posteriors for the coefficients of a submodel that the data chose."""

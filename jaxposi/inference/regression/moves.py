@@ -1,0 +1,170 @@
+"""The Markov moves on the full model's coefficients, their labels, and σ.
+
+They leave invariant the posterior whose selection probability is approximated by expectation
+propagation. Jumps and swaps cross between modes; Hamiltonian steps follow the correlations.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxposi.inference.regression.constraints import Constraints
+from jaxposi.inference.regression.labelled_prior import LabelledPrior, log_normal
+from jaxposi.inference.regression.propagation import approximate_log_probability
+from jaxposi.numerics.precision import Array
+
+_LEAPFROG_STEPS = 6
+_MOST_SWAPS = 8
+
+
+class Target(NamedTuple):
+    """The posterior, for unit columns and a response in units of a first estimate of σ."""
+
+    columns: Array  # (p, rank)
+    response: Array
+    residual_squares: Array
+    rows: Array
+    sigma_spread: Array  # roughly the standard deviation of log σ; 0 if σ is known
+    prior: LabelledPrior
+    prior_units: Array  # (p,): the prior is on β / (prior_units × σ^sigma_power)
+    sigma_power: Array
+    event: Constraints | None  # None for the random kind
+    block: Array  # the coefficients that Hamiltonian steps move
+    information: Array  # the likelihood's typical curvature in those
+    flatness: Array  # (p,): its curvature in each coefficient, relative to the unadjusted likelihood's
+    neighbours: Array  # (p, few): each column's most correlated others
+
+    def units(self, log_sigma: Array) -> Array:
+        return self.prior_units * jnp.exp(self.sigma_power * log_sigma)
+
+    def statistic_means(self, beta: Array) -> Array:
+        return 0.0 if self.event is None else self.event.loadings @ beta - self.event.observed
+
+    def log_selection(self, means: Array, sigma: Array) -> Array:
+        return 0.0 if self.event is None else approximate_log_probability(self.event, means, sigma)
+
+    def log_unadjusted(self, beta: Array, label: Array, log_sigma: Array) -> Array:
+        squares = self.residual_squares + jnp.sum((self.response - beta @ self.columns) ** 2)
+        log_likelihood = -self.rows * log_sigma - squares * jnp.exp(-2 * log_sigma) / 2
+        return log_likelihood + self.prior.log_density(beta, label, self.units(log_sigma)).sum()
+
+
+class State(NamedTuple):
+    beta: Array
+    label: Array
+    log_sigma: Array
+    # The log selection probability, and its slope in the statistics' means, once they are known.
+    log_selection: Array
+    slope: Array
+
+
+def _choose(accepted: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+
+
+def jump_each(key: Array, state: State, target: Target) -> State:
+    """Propose each coefficient and label afresh, from the prior times a Gaussian likelihood.
+
+    For the random kind and a normal mixture this is an exact Gibbs sweep.
+    """
+    prior, sigma, size = target.prior, jnp.exp(state.log_sigma), len(state.beta)
+    pick, widen, accept, normal = jax.random.uniform(key, (4, size), minval=1e-16)
+    # Selection flattens the likelihood by an amount that varies over the posterior.
+    variances = sigma**2 * jnp.select(
+        [widen < 0.6, widen < 0.85], [1.0, 1 / target.flatness], 4 / target.flatness
+    )
+    if target.event is None:
+        variances, loadings = jnp.full(size, sigma**2), jnp.zeros(size)
+    else:
+        loadings = target.event.loadings.T
+
+    def jump(current: Any, inputs: Any) -> Any:
+        residual, means, log_selection, slope = current
+        beta, label, column, loading, unit, variance, pick, accept, normal = inputs
+        score = column @ residual
+        centre = beta + score - sigma**2 * jnp.sum(slope * loading)
+        evidence = prior.log_evidence(centre, variance, unit)
+        new_label = jnp.sum(jnp.cumsum(jax.nn.softmax(evidence))[:-1] < pick)
+        new = prior.conditional_draw(new_label, centre, variance, unit, normal)
+        change = new - beta
+        new_means = means + change * loading
+        new_selection, new_slope = jax.value_and_grad(target.log_selection)(new_means, sigma)
+        log_ratio = prior.log_excess(new / unit, new_label) - prior.log_excess(beta / unit, label)
+        if target.event is not None:
+            back = beta + score - sigma**2 * jnp.sum(new_slope * loading)
+            log_ratio += change * (score - change / 2) / sigma**2 - new_selection + log_selection
+            log_ratio += log_normal(beta, back, variance) - jax.nn.logsumexp(
+                prior.log_evidence(back, variance, unit)
+            )
+            log_ratio -= log_normal(new, centre, variance) - jax.nn.logsumexp(evidence)
+        moved = (residual - change * column, new_means, new_selection, new_slope)
+        return _choose(jnp.log(accept) < log_ratio, (moved, (new, new_label)), (current, (beta, label)))
+
+    means = target.statistic_means(state.beta)
+    start = (target.response - state.beta @ target.columns, means, state.log_selection, state.slope)
+    inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma), variances)
+    (_, _, log_selection, slope), (beta, label) = lax.scan(
+        jump, start, (*inputs, pick, accept, jax.scipy.special.ndtri(normal))
+    )
+    return State(beta, label, state.log_sigma, log_selection, slope)
+
+
+def swap_neighbours(key: Array, state: State, target: Target) -> State:
+    """Propose that correlated columns exchange coefficients, when either could explain the data.
+
+    The first proposal changes nothing and is always taken. It brings the selection terms up to date.
+    """
+    size, choices = target.neighbours.shape
+    count = 1 + min((size + 2) // 4, _MOST_SWAPS)
+    first, second, accept = jax.random.uniform(key, (3, count))
+    first = jnp.int32(first * size)
+    second = target.neighbours[first, jnp.int32(second * choices)].at[0].set(first[0])
+
+    def swap(current: Any, inputs: Any) -> Any:
+        state, log_density = current
+        j, k, log_accept = inputs
+        pair = jnp.stack([j, k])
+        sign = jnp.where(target.columns[j] @ target.columns[k] < 0, -1, 1)
+        label = state.label.at[pair].set(state.label[pair[::-1]])
+        beta = state.beta.at[pair].set(sign * state.beta[pair[::-1]])
+        beta = target.prior.place(beta, label, target.units(state.log_sigma))
+        selection = jax.value_and_grad(target.log_selection)(
+            target.statistic_means(beta), jnp.exp(state.log_sigma)
+        )
+        new_density = target.log_unadjusted(beta, label, state.log_sigma) - selection[0]
+        swapped = State(beta, label, state.log_sigma, *selection), new_density
+        return _choose(log_accept < new_density - log_density, swapped, current), None
+
+    return lax.scan(swap, (state, -jnp.inf), (first, second, jnp.log(accept)))[0][0]
+
+
+def glide(key: Array, state: State, target: Target, step_size: Array) -> tuple[State, Array]:
+    """One Hamiltonian trajectory, with the labels held, and its acceptance rate."""
+    from blackjax.mcmc import hmc
+
+    scales = (target.prior.scales[state.label] * target.prior_units)[target.block]
+    is_free = scales > 0
+    curvature = jnp.outer(is_free, is_free) * target.information + jnp.diag(
+        jnp.where(is_free, scales, 1) ** -2
+    )
+    whitener = solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(len(scales)), lower=True)
+
+    def unwhiten(position: Array) -> tuple[Array, Array]:
+        log_sigma = state.log_sigma + target.sigma_spread * position[-1]
+        beta = state.beta.at[target.block].add(position[:-1] @ whitener)
+        return target.prior.place(beta, state.label, target.units(log_sigma)), log_sigma
+
+    def log_density(position: Array) -> Array:
+        beta, log_sigma = unwhiten(position)
+        log_selection = target.log_selection(target.statistic_means(beta), jnp.exp(log_sigma))
+        return target.log_unadjusted(beta, state.label, log_sigma) - log_selection
+
+    start = hmc.init(jnp.zeros(len(scales) + 1), log_density)
+    end, info = hmc.build_kernel()(
+        key, start, log_density, step_size, jnp.ones(len(scales) + 1), _LEAPFROG_STEPS
+    )
+    beta, log_sigma = unwhiten(end.position)
+    return state._replace(beta=beta, log_sigma=log_sigma), jnp.nan_to_num(info.acceptance_rate)

@@ -1,0 +1,58 @@
+"""A table of coefficients for a terminal, a notebook or a data frame."""
+
+import dataclasses
+import html
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class CoefficientTable:
+    """A row for each selected column. `table["post_mean"]` gives one of its `columns`."""
+
+    title: str
+    names: tuple[str, ...]
+    columns: dict[str, np.ndarray]
+    notes: tuple[str, ...]
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.columns[column]
+
+    def to_frame(self) -> Any:
+        """The table as a pandas data frame, indexed by name."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns, index=pd.Index(self.names, name="term"))
+
+    def _cells(self) -> list[list[str]]:
+        """The header and the rows as shown: an interval's ends share a cell."""
+
+        def number(value: float) -> str:
+            return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+
+        shown = {"term": [name if name.isprintable() else repr(name) for name in self.names]}
+        for heading, column in ("least squares", "estimate"), ("mean", "post_mean"), ("sd", "post_sd"):
+            shown[heading] = [number(value) for value in self[column]]
+        for heading, prefix in ("naive", "naive"), ("adjusted", "post"), ("PoSI", "posi"):
+            if f"{prefix}_lower" in self.columns:
+                ends = zip(self[f"{prefix}_lower"], self[f"{prefix}_upper"], strict=True)
+                shown[heading] = [f"[{number(lower)}, {number(upper)}]" for lower, upper in ends]
+        return [list(shown), *map(list, zip(*shown.values(), strict=True))] if self.names else []
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
+        return "\n\n".join(filter(None, [self.title, "\n".join(lines), "\n".join(self.notes)]))
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Any) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        rows = "".join(
+            f"<tr>{tagged('td' if index else 'th', row)}</tr>" for index, row in enumerate(self._cells())
+        )
+        # These classes keep a notebook from reading dollar signs in names as mathematics.
+        body = f"{tagged('p', [self.title])}<table>{rows}</table>{tagged('p', self.notes)}"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
