@@ -1,11 +1,21 @@
 """The names that `import jaxposi` offers."""
 
 from jaxposi.inference.fitting.fit import fit
+from jaxposi.inference.fitting.likelihood import log_likelihood
 from jaxposi.inference.integrators import GaussHermite, Grid
+from jaxposi.inference.joint import (
+    adjusted_prior_logpdf,
+    joint_logpdf,
+    selection_probability,
+    truncated_logpdf,
+)
 from jaxposi.inference.posterior import Posterior, posterior
 from jaxposi.inference.regression.diagnostics import ConvergenceError
 from jaxposi.inference.regression.fitting import regression
 from jaxposi.inference.regression.result import RegressionFit
+from jaxposi.inference.risk import Risk, risk
+from jaxposi.inference.simulation import simulate
+from jaxposi.inference.tuning import Tuning, tune
 from jaxposi.model.column_rules import Lasso, Screen
 from jaxposi.model.priors import CustomPrior, Flat, LaplaceMixture, NormalMixture, Prior, StudentT
 from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
@@ -27,13 +37,23 @@ __all__ = [
     "Posterior",
     "Prior",
     "RegressionFit",
+    "Risk",
     "Rule",
     "Screen",
     "StudentT",
+    "Tuning",
+    "adjusted_prior_logpdf",
     "fit",
+    "joint_logpdf",
     "load_prior",
+    "log_likelihood",
     "posterior",
     "regression",
+    "risk",
     "save_prior",
+    "selection_probability",
+    "simulate",
     "threshold_from_p",
+    "truncated_logpdf",
+    "tune",
 ]

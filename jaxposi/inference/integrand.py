@@ -35,7 +35,7 @@ class Integrand(NamedTuple):
     @property
     def depth(self) -> float:
         """How far the log integrand falls before the rest is left out."""
-        return by_precision(self.scale, 28.0, 16.0)
+        return by_precision(self.scale, 30.0, 18.5)
 
     @property
     def is_log_concave(self) -> bool:

@@ -41,15 +41,15 @@ class Grid(Integrator):
     meets the library's stated accuracy for every prior and rule.
 
     Args:
-        nodes: The nodes in six panels, which is about what an ordinary row needs. A hard row gets
+        nodes: The nodes in five panels, which is about what an ordinary row needs. A hard row gets
             more panels of the same kind.
     """
 
     nodes: int = 96
-    node_range: ClassVar[tuple[int, int]] = (6, 1536)
+    node_range: ClassVar[tuple[int, int]] = (5, 1280)
 
     def integrate(self, integrand: Integrand, window: Window) -> Moments:
-        points = max(3, math.ceil(self.nodes / 6))
+        points = max(3, math.ceil(self.nodes / 5))
         result = _add_panels(integrand, window, points)
         if integrand.prior.smoothness != "unknown":
             return result
@@ -77,7 +77,7 @@ def _add_panels(integrand: Integrand, window: Window, points: int) -> Moments:
             exponent = jnp.where(half > 0, exponent, -jnp.inf)
             top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)
         mass, first, second, roughness = quadrature.panel_sums(
-            jnp.exp(exponent - top) * integrand.tilt.factor(t)
+            integrand.tilt.factor(t, jnp.exp(exponent - top))
         )
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre

@@ -14,7 +14,7 @@ from jaxposi.model.rules import Rule
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import common_scale, mix
 from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.roots import find_root
+from jaxposi.numerics.roots import find_root, with_slope
 
 # The chart gives half its length to z within _KNEE of a bound, and ends at _REACH from it.
 _KNEE, _REACH = 4.0, 4096.0
@@ -103,7 +103,7 @@ class Summary(RowJob):
 
 def _allowed(like: Array) -> float:
     """A table's share of the promised error in a mean, in standard errors."""
-    return by_precision(like, 4e-8, 4e-5)
+    return by_precision(like, 6e-8, 4e-5)
 
 
 def _rounding(value: Array) -> Array:
@@ -170,13 +170,6 @@ class _LogValued(Summary):
         return jax.tree.map(lambda value: _allowed(value) + _rounding(value), values)
 
 
-def _log_shares(posterior: Tilted, cuts: list[tuple[Array, bool]]) -> tuple[Array, ...]:
-    """The log probability of each tail `(cut, is_upper)`, all in one batch with the whole."""
-    places = jnp.stack([jnp.broadcast_to(cut, posterior.se.shape) for cut, _ in [*cuts, (jnp.inf, False)]])
-    *tails, whole = posterior.log_tail(places, jnp.array([side for _, side in cuts] + [False])[:, None])
-    return tuple(tail - whole for tail in tails)
-
-
 def _probability(log_probability: Array) -> Array:
     """`exp`, held to one against rounding without losing the derivative."""
     probability = jnp.exp(log_probability)
@@ -188,7 +181,7 @@ class Cdf(_LogValued):
 
     def values(self, posterior: Tilted, row: Row) -> Array:
         # Multiplying by the inverse, as for the prior's locations, keeps a tie with a point mass exact.
-        share = _log_shares(posterior, [(row.at * (1 / row.se), False)])[0]
+        share = posterior.whole_and_log_tails((row.at * (1 / row.se), False))[1][0]
         return jnp.where(jnp.isnan(row.at), jnp.nan, share)
 
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
@@ -199,8 +192,7 @@ class FalseSignRate(_LogValued):
     integrals = 3
 
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, ...]:
-        zero = jnp.zeros_like(posterior.se)
-        return _log_shares(posterior, [(zero, False), (zero, True)])
+        return tuple(posterior.whole_and_log_tails((0.0, False), (0.0, True))[1])
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> Array:
         return _probability(jnp.minimum(*values))
@@ -247,11 +239,8 @@ class Mode(Quantile):
         first, last = posterior.support()
 
         def descent(t: Array) -> tuple[Array, Array]:
-            def slope(t: Array) -> Array:
-                return -jax.jvp(posterior.log_density, (t,), (jnp.ones_like(t),))[1]
-
             # Outside the support the way up is back in.
-            value, bend = jax.jvp(slope, (t,), (jnp.ones_like(t),))
+            value, bend = with_slope(lambda t: -with_slope(posterior.log_density)(t)[1])(t)
             beyond = (t < first) | (t >= last)
             return jnp.where(beyond, jnp.where(t < first, -1, 1), value), jnp.where(beyond, 0, bend)
 

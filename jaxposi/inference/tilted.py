@@ -11,7 +11,7 @@ from jaxposi.inference.integrators import Grid, Integrator
 from jaxposi.inference.tilts import Tilt, Unadjusted
 from jaxposi.model.priors import NormalMixture, Pieces, Prior
 from jaxposi.numerics import normal
-from jaxposi.numerics.moments import Moments, log_total, mix
+from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.roots import find_root
 
@@ -22,8 +22,8 @@ def has_closed_form(prior: Prior, is_adjusted: bool, integrator: Integrator | No
 
 def integration_cost(prior: Prior, is_adjusted: bool) -> float:
     """Roughly the nanoseconds that one row's moments take."""
-    per_piece = {"quadratic": 250, "analytic": 700, "unknown": 3000}[prior.smoothness]
-    return prior.piece_count() * (4 if has_closed_form(prior, is_adjusted, None) else per_piece)
+    per_piece = {"quadratic": 500, "analytic": 1200, "unknown": 5000}[prior.smoothness]
+    return prior.piece_count() * (12 if has_closed_form(prior, is_adjusted, None) else per_piece)
 
 
 class Tilted(NamedTuple):
@@ -65,7 +65,7 @@ class Tilted(NamedTuple):
         pieces = self.pieces()
         if has_closed_form(self.prior, not isinstance(self.tilt, Unadjusted), self.integrator):
             return self._conjugate_parts(pieces, lower, upper)
-        integrator = self.integrator or Grid(by_precision(self.se, 96, 60))
+        integrator = self.integrator or Grid(by_precision(self.se, 90, 60))
         if lower is None:
             lower, upper = -jnp.inf, jnp.inf
         elif not isinstance(integrator, Grid):
@@ -75,14 +75,21 @@ class Tilted(NamedTuple):
     def moments(self) -> Moments:
         return mix(self.parts())
 
-    def log_tail(self, cut: Array, is_upper: Array) -> Array:
-        """The log mass at or above `cut` if `is_upper`, otherwise at or below it. It is relatively accurate."""
+    def tail(self, cut: Array, is_upper: Array) -> Moments:
+        """The part at or above `cut` if `is_upper`, else at or below it. Its mass is relatively accurate."""
         cut, is_upper, se = jnp.broadcast_arrays(cut, is_upper, self.se)
         tilt = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, cut.shape), self.tilt)
-        parts = self._replace(tilt=tilt, se=se).parts(
-            jnp.where(is_upper, cut, -jnp.inf), jnp.where(is_upper, jnp.inf, cut)
+        ends = jnp.where(is_upper, cut, -jnp.inf), jnp.where(is_upper, jnp.inf, cut)
+        return mix(self._replace(tilt=tilt, se=se).parts(*ends))
+
+    def whole_and_log_tails(self, *tails: tuple[Array, Array]) -> tuple[Moments, Array]:
+        """The moments, and the log probability of each `(cut, is_upper)`, in one batch."""
+        cuts, sides = (
+            jnp.stack([jnp.broadcast_to(value, self.se.shape) for value in column])
+            for column in zip((jnp.inf, False), *tails, strict=True)
         )
-        return log_total(parts.exponent, parts.factor)
+        parts = self.tail(cuts.astype(self.se.dtype), sides)
+        return Moments(*(field[0] for field in parts)), parts.log_mass[1:] - parts.log_mass[0]
 
     def log_density(self, t: Array) -> Array:
         """The log density of the continuous part."""
@@ -108,7 +115,7 @@ class Tilted(NamedTuple):
         log_wanted = normal.log_tail(-sign * score) + whole.log_mass
 
         def excess(t: Array) -> tuple[Array, Array]:
-            log_tail = self.log_tail(t, is_upper)
+            log_tail = self.tail(t, is_upper).log_mass
             return sign * (log_tail - log_wanted), jnp.exp(self.log_density(t) - log_tail)
 
         spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20
@@ -126,6 +133,7 @@ class Tilted(NamedTuple):
             gap = jnp.where(upper == jnp.inf, lower - mean, mean - upper)
             counted = (spread > 0) & jnp.isfinite(gap)
             extra, share = normal.tail_parts(jnp.where(counted, gap, 0) / jnp.where(counted, spread, 1))
+            # Only the mass is cut. Nothing asks for the moments of a proper tail.
             exponent, factor = exponent + extra, factor * jnp.where(counted, share, gap <= 0)
         return Moments(exponent, factor, mean, spread * spread)
 

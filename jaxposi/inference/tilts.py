@@ -65,8 +65,8 @@ class Likelihood(NamedTuple):
             t - origin
         )
 
-    def factor(self, t: Array) -> Array:
-        return 1 / normal.region_factor(t, self.lower, self.upper, self.inside)
+    def factor(self, t: Array, times: Array = 1) -> Array:
+        return times / normal.region_factor(t, self.lower, self.upper, self.inside)
 
     def zones(self) -> Zones:
         z, lower, upper, inside = self
@@ -79,7 +79,7 @@ class Likelihood(NamedTuple):
 
     def widest(self, t: Array, bell: Array) -> Array:
         # Between two tails P has a row of zeros, which close in on the real axis as the gap widens.
-        height = math.pi / jnp.maximum(self.upper - self.lower, 0.01)
+        height = math.pi / (self.upper - self.lower + 1.5)
         between = jnp.where(self.inside, jnp.inf, width_near_pole(t, (self.lower + self.upper) / 2, height))
         return jnp.minimum(between, _width_among_bounds(t, self.lower, self.upper, self.inside, bell))
 
@@ -98,8 +98,8 @@ class Unadjusted(NamedTuple):
     def envelope_change(self, origin: Array, t: Array) -> Array:
         return (t - origin) * ((self.z - t) + (self.z - origin)) / 2
 
-    def factor(self, t: Array) -> Array:
-        return jnp.ones_like(t)
+    def factor(self, t: Array, times: Array = 1) -> Array:
+        return times * jnp.ones_like(t)
 
     def zones(self) -> Zones:
         return _zones([self.z], [self.z, self.z], [True, True])
@@ -127,8 +127,8 @@ class Acceptance(NamedTuple):
         start, miss = self._miss(origin), self._miss(t)
         return (start - miss) * (start + miss) / 2
 
-    def factor(self, t: Array) -> Array:
-        return normal.region_factor(t, self.lower, self.upper, True)
+    def factor(self, t: Array, times: Array = 1) -> Array:
+        return times * normal.region_factor(t, self.lower, self.upper, True)
 
     def zones(self) -> Zones:
         return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])

@@ -45,6 +45,7 @@ class Prior(Pytree):
     # What the library may assume of each piece's log shape: "quadratic", "analytic", or "unknown".
     smoothness: ClassVar[str] = "analytic"
     is_proper: ClassVar[bool] = True
+    is_normalised: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.units not in ("effect", "z"):
@@ -270,6 +271,7 @@ class CustomPrior(Prior):
     support: Array = (-np.inf, np.inf)
 
     smoothness: ClassVar[str] = "unknown"
+    is_normalised: ClassVar[bool] = False
 
     def _convert(self) -> None:
         if not callable(self.log_density):

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxposi.numerics import tiles
 from jaxposi.numerics.jobs import RowJob, run_direct
 from jaxposi.numerics.precision import Array
-from jaxposi.numerics.tiles import Plan, make_plan, prepare_table, run_tile, sample_positions
 
 
 def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
     """The rows at these flat positions of the broadcast array, which is never made."""
     if leaf.size == 1:
         return leaf.reshape(())
-    own, stride = 0, 1
+    own, stride = jnp.zeros_like(index), 1
     for length, own_length in zip(shape[::-1], leaf.shape[::-1], strict=False):
         if own_length > 1:
             own, stride = own + index % length * stride, stride * length
@@ -26,32 +26,23 @@ def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
     return leaf.ravel().at[own].get(mode="promise_in_bounds")
 
 
-def _run_tiles(job: RowJob, plan: Plan, shape: tuple[int, ...], rows: Any, shared: Any) -> Any:
+def _run_tiles(job: RowJob, plan: tiles.Plan, shape: tuple[int, ...], rows: Any, shared: Any) -> Any:
     size, table = math.prod(shape), None
-    index_type = jnp.uint32 if size < 2**32 else jnp.uint64
+    index = tiles.index_type(size)
     if plan.sample:
-        chosen = jnp.asarray((sample_positions(plan) * size).astype(index_type))
+        chosen = jnp.asarray(tiles.sample_rows(plan, size).astype(index))
         sample = jax.tree.map(lambda leaf: _take(leaf, shape, chosen), rows)
-        table = prepare_table(job, plan, sample, shared, float(size))
+        table = tiles.prepare_table(job, plan, sample, shared, float(size))
 
     def read(leaf: Array, start: Array) -> Array:
         if leaf.size == size:
             return lax.dynamic_slice_in_dim(leaf.ravel(), start, plan.tile)
-        return _take(leaf, shape, start + jnp.arange(plan.tile, dtype=index_type))
+        return _take(leaf, shape, start + jnp.arange(plan.tile, dtype=index))
 
     def run(start: Array) -> Any:
-        return run_tile(job, plan, table, jax.tree.map(lambda leaf: read(leaf, start), rows), shared)
+        return tiles.run_tile(job, plan, table, jax.tree.map(lambda leaf: read(leaf, start), rows), shared)
 
-    def store(step: Array, results: Any) -> Any:
-        # The last tile overlaps the one before, so that all have one size.
-        start = jnp.minimum(step * plan.tile, index_type(size - plan.tile))
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, -1), results, run(start)
-        )
-
-    outline = jax.eval_shape(run, index_type(0))
-    empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
-    return lax.fori_loop(index_type(0), index_type(-(-size // plan.tile)), store, empty)
+    return tiles.fill_in_steps(run, size, plan.tile)
 
 
 def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
@@ -61,12 +52,14 @@ def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
         raise ValueError(
             f"{size} rows on one device cannot be indexed in 32 bits: shard them, or split the call"
         )
-    plan = make_plan(job, rows, shared, size)
-    if size <= plan.tile:
-        flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), rows)
-        results = run_direct(job, flat, shared, size)
+    plan = tiles.make_plan(job, rows, shared, size)
+    if size <= plan.tile and not plan.sample:
+        results = run_direct(
+            job, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), rows), shared, size
+        )
     else:
-        run = functools.partial(_run_tiles, job, plan, shape)
         # Batched, these loops would copy their whole output at every step.
-        results = jax.custom_batching.sequential_vmap(run)(rows, shared)
+        results = jax.custom_batching.sequential_vmap(functools.partial(_run_tiles, job, plan, shape))(
+            rows, shared
+        )
     return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *shape)), results)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.precision import eager_float64, to_working
-from jaxposi.numerics.tiles import Plan, make_plan, prepare_table, run_tile, sample_positions
+from jaxposi.numerics.tiles import Plan, make_plan, prepare_table, run_tile, sample_rows
 
 _MAX_THREADS = 8
 
@@ -46,9 +46,9 @@ def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> 
         like = map_on_host(job, jax.tree.map(lambda _: np.nan, rows), shared, ())
         return jax.tree.map(lambda leaf: np.empty((*np.shape(leaf), *shape)), like)
     plan, table = make_plan(job, rows, shared, size), None
-    small = max(1, plan.batch // 64)
+    small = max(1, plan.tile // 64)
     if size <= 8 * small and not plan.sample:
-        plan = Plan(small, small, 0)
+        plan = Plan(small)
 
     def is_common(leaf: np.ndarray) -> bool:
         return leaf.size == 1 and plan.sample > 0
@@ -67,7 +67,7 @@ def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> 
             )
 
     if plan.sample:
-        chosen = np.unravel_index((sample_positions(plan) * size).astype(np.int64), shape)
+        chosen = np.unravel_index(sample_rows(plan, size), shape)
         sample = jax.tree.map(
             lambda leaf: np.float64(leaf.item() if is_common(leaf) else np.broadcast_to(leaf, shape)[chosen]),
             rows,

@@ -80,19 +80,13 @@ def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Arr
     near = jnp.where(to_lower < to_upper, to_lower, to_upper)
     far = jnp.where(to_lower < to_upper, to_upper, to_lower)
     within, offset = near > 0, (far - near) / 2
-    far_tail = jnp.exp(-2 * half * offset) * scaled_tail(far)
+    ratio = jnp.exp(-2 * half * offset)
+    far_tail = ratio * scaled_tail(far)
     tails = scaled_tail(jnp.where(within, near, -near)) + jnp.where(within, far_tail, -far_tail)
-
-    # The two tails of a short interval cancel, so its probability comes from a series.
-    short = inside & (half * (offset + 1) < by_precision(near, 0.01, 0.1))
-    h = jnp.where(short, half, 0)
-    a, b = (h * offset) ** 2, h * h
-    series = 1 + (a - b) * (1 / 6) + (a * (a - 6 * b) + 3 * b * b) * (1 / 120)
-    short_exponent = jnp.where(within, -offset * offset / 2, -h * (offset - h / 2))
-
-    density = jnp.exp(jnp.where(short, short_exponent, -near * near / 2))
-    factor = jnp.where(within == inside, 1 - density * tails, tails)
-    return jnp.where(short, h * density * series * math.sqrt(2 / math.pi), factor)
+    factor = jnp.where(within == inside, 1 - jnp.exp(-near * near / 2) * tails, tails)
+    # The two tails of a very short interval cancel, so there the trapezoid rule takes over.
+    short = inside & (half * (offset + 1) < by_precision(near, 5e-6, 5e-3))
+    return jnp.where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)
 
 
 def log_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:

@@ -1,8 +1,12 @@
-"""Polynomials of bounded total degree on the cube [-1, 1]^d: where to sample, how to fit, how to evaluate."""
+"""Polynomials of bounded total degree on the cube [-1, 1]^d: how to sample, fit and evaluate them.
+
+A polynomial is stored as four, one for each parity in its first two variables. The four have the
+same terms, so they are evaluated side by side in the lanes of a vector register.
+"""
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,59 +14,81 @@ from numpy.polynomial import chebyshev
 
 from jaxposi.numerics.precision import Array
 
+DEGREE = 9
+
 
 class Stencil(NamedTuple):
-    """Sample points, and matrices that act on the values there.
+    """Sample points, and the matrices that turn the values there into a polynomial.
 
     Attributes:
         points: Shape (dimensions, points).
-        to_coefficients: Gives the monomial coefficients, in the order that `horner` asks for them.
-        to_dropped: Gives the Chebyshev coefficients of the next two degrees. The fit leaves these
-            out, so their sizes add up to an estimate of its error.
-        blame: Shape (dropped terms, dimensions): each axis's share in each dropped term.
+        to_chebyshev: From values to Chebyshev coefficients, up to two degrees more than are kept.
+        to_terms: From those to monomial coefficients, of shape (terms, lanes, coefficients).
+        blame: Shape (coefficients, dimensions). Each axis's share in each coefficient that the
+            polynomial leaves out. Their sizes add up to an estimate of its error.
     """
 
     points: np.ndarray
-    to_coefficients: np.ndarray
-    to_dropped: np.ndarray
+    to_chebyshev: np.ndarray
+    to_terms: np.ndarray
     blame: np.ndarray
 
 
-def _powers(dimensions: int, degree: int) -> np.ndarray:
-    every = itertools.product(range(degree, -1, -1), repeat=dimensions)
-    return np.array([powers for powers in every if sum(powers) <= degree])
+def _steps(dimensions: int) -> list[int]:
+    """The power of each variable that the lanes are polynomials in."""
+    return [2, 2, 1][:dimensions]
+
+
+def _lanes(dimensions: int) -> list[tuple[int, ...]]:
+    return list(itertools.product(*map(range, _steps(dimensions))))
+
+
+def _terms(steps: list[int], degree: int) -> Iterator[tuple[int, ...]]:
+    """Each term's powers, in the order that Horner's rule needs them."""
+    if not steps:
+        yield ()
+        return
+    for power in range(degree - degree % steps[0], -1, -steps[0]):
+        for rest in _terms(steps[1:], degree - power):
+            yield (power, *rest)
 
 
 @functools.cache
-def stencil(dimensions: int, degree: int) -> Stencil:
+def stencil(dimensions: int) -> Stencil:
     from scipy.linalg import qr
 
-    powers = _powers(dimensions, degree + 2)
-    grid = np.array(list(itertools.product(chebyshev.chebpts2(degree + 3), repeat=dimensions)))
+    powers = np.array(list(_terms([1] * dimensions, DEGREE + 2)))
+    grid = np.array(list(itertools.product(chebyshev.chebpts2(DEGREE + 3), repeat=dimensions)))
     basis = np.cos(powers * np.arccos(grid[:, None])).prod(-1)
     # Pivoted QR picks one well-spread point per term (approximate Fekete points), corners first.
     chosen = qr(basis.T, pivoting=True, mode="r")[1][: len(powers)]
-    to_chebyshev = np.linalg.inv(basis[chosen])
 
-    kept = powers.sum(1) <= degree
-    monomials = np.array(
-        [np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, degree - n)) for n in range(degree + 1)]
-    )
-    to_monomials = monomials[powers[kept][None], powers[kept][:, None]].prod(-1)
-    dropped = powers[~kept]
-    return Stencil(
-        grid[chosen].T,
-        to_monomials @ to_chebyshev[kept],
-        to_chebyshev[~kept],
-        dropped / dropped.sum(1)[:, None],
-    )
+    size = DEGREE + 3
+    monomials = np.array([np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, size - n - 1)) for n in range(size)])
+    stored = np.array(list(_terms(_steps(dimensions), DEGREE)))[:, None] + np.array(_lanes(dimensions))
+    kept = (powers == stored[:, :, None]).all(-1).any((0, 1))
+    to_terms = monomials[powers, stored[:, :, None]].prod(-1) * kept
+    blame = powers / np.maximum(powers.sum(1), 1)[:, None] * ~kept[:, None]
+    return Stencil(grid[chosen].T, np.linalg.inv(basis[chosen]), to_terms, blame)
 
 
-def horner(next_coefficient: Callable[[], Array], point: list[Array], degree: int) -> Array:
-    """The polynomial at `point`, taking its coefficients one at a time."""
-    if not point:
-        return next_coefficient()
-    total = horner(next_coefficient, point[1:], 0)
-    for power in range(degree - 1, -1, -1):
-        total = total * point[0] + horner(next_coefficient, point[1:], degree - power)
-    return total
+def evaluate_lanes(coefficient: Callable[[int], Array], point: list[Array]) -> Array:
+    """Horner's rule on `coefficient(term)`, each of shape (rows, lanes * polynomials)."""
+    steps, term = _steps(len(point)), itertools.count()
+    variables = [(x**step)[:, None] for x, step in zip(point, steps, strict=True)]
+
+    def horner(axis: int, degree: int) -> Array:
+        if axis == len(point):
+            return coefficient(next(term))
+        parts = [horner(axis + 1, degree - power) for (power,) in _terms(steps[axis : axis + 1], degree)]
+        return functools.reduce(lambda total, part: total * variables[axis] + part, parts)
+
+    return horner(0, DEGREE)
+
+
+def join_lanes(lanes: Array, point: list[Array]) -> Array:
+    """The polynomials' values, of shape (polynomials, rows), from the result of `evaluate_lanes`."""
+    parts = list(lanes.T.reshape(len(_lanes(len(point))), -1, len(lanes)))
+    for x in reversed(point[:2]):
+        parts = [even + x * odd for even, odd in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]

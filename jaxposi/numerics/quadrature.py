@@ -14,8 +14,8 @@ from jaxposi.numerics.precision import Array
 MAX_PANELS = 600
 
 # A singularity on the ellipse with this ratio of axes sum to focal distance costs an n-point
-# panel about ratio^(-2n): 5e-11 at 16 points.
-_ELLIPSE = 2.1
+# panel about ratio^(-2n): 4e-11 at 18 points.
+_ELLIPSE = 1.95
 
 
 @functools.cache
@@ -57,6 +57,7 @@ def march(
     upper: Array,
     next_edge: Callable[[Any, Array], Array],
     first_width: Array = jnp.inf,
+    is_spent: Callable[[Any], Array] | None = None,
 ) -> tuple[Any, Array]:
     """Cover each `[lower, upper]` with panels, for as many steps as the hardest row needs.
 
@@ -71,6 +72,7 @@ def march(
         upper: Where it ends.
         next_edge: `(total, left) -> right`, the furthest that a panel may reach.
         first_width: The most that the first panel may span.
+        is_spent: Says from the sum so far that the rest of a row's range can be left out.
 
     Returns:
         The sum, and whether each row reached its end.
@@ -88,7 +90,8 @@ def march(
             return total, right, trial, count + 1
         width = lax.stop_gradient(right - left)
         trial = jnp.where(accepted, jnp.maximum(3 * width, jnp.minimum(trial, 1e3 * width)), 0.4 * width)
-        return total, jnp.where(accepted, right, left), trial, count + 1
+        left = jnp.where(accepted, right, left)
+        return total, left if is_spent is None else jnp.where(is_spent(total), upper, left), trial, count + 1
 
     trial = lax.stop_gradient(jnp.broadcast_to(first_width, lower.shape).astype(lower.dtype))
     total, left, _, _ = lax.while_loop(

@@ -2,12 +2,18 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxposi.numerics.precision import Array, by_precision
 
 MAX_STEPS = 200
+
+
+def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
+    """An elementwise function, returning its slope too."""
+    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
 
 
 def find_root(

@@ -1,0 +1,120 @@
+"""The truncated joint distribution of (β, b): its densities."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxposi.inference.risk import acceptance_parts, log_selection_probability
+from jaxposi.inference.tilts import Likelihood
+from jaxposi.model.priors import Prior, check_prior
+from jaxposi.model.rules import Rule, as_rule
+from jaxposi.numerics import normal
+from jaxposi.numerics.jobs import RowJob
+from jaxposi.numerics.moments import log_total
+from jaxposi.numerics.precision import Array, as_array, broadcast_shape
+from jaxposi.numerics.rows import map_rows
+
+
+class _Point(NamedTuple):
+    rule: Rule
+    se: Array
+    beta: Array = None
+    b: Array = None
+
+    def or_nan(self, value: Array) -> Array:
+        usable = self.rule.is_valid() & (self.se > 0)
+        for leaf in jax.tree.leaves((self.se, self.beta, self.b)):
+            usable &= jnp.isfinite(leaf)
+        return jnp.where(usable, value, jnp.nan)
+
+
+def _point(selection: Any, se: Any, **values: Any) -> _Point:
+    arrays = {name: as_array(value, name) for name, value in {"se": se, **values}.items()}
+    rule = as_rule(selection)
+    broadcast_shape(selection=rule, **arrays)
+    return _Point(rule, **arrays)
+
+
+class _SelectionProbability(RowJob):
+    def core(self, rows: _Point, shared: Any) -> Array:
+        log_probability = rows.rule.log_probability(rows.beta / rows.se)
+        return rows.or_nan(jnp.where(log_probability == -jnp.inf, 0, jnp.exp(log_probability)))
+
+
+class _TruncatedLikelihood(RowJob):
+    def core(self, rows: _Point, shared: Any) -> Array:
+        z, t = rows.b / rows.se, rows.beta / rows.se
+        tilt = Likelihood(z, *rows.rule.finite_bounds(z), rows.rule.inside)
+        log_density = tilt.envelope(t) + jnp.log(tilt.factor(t) / rows.se) - normal.LOG_SQRT_2PI
+        return rows.or_nan(jnp.where(rows.rule.contains(z), log_density, -jnp.inf))
+
+
+@dataclasses.dataclass(frozen=True)
+class _PriorJob(RowJob):
+    is_fixed: bool
+
+    def accepts(self, shared: Prior) -> Array:
+        return shared.is_valid()
+
+
+class _LogNormaliser(_PriorJob):
+    """The prior's whole mass, or for the random kind the part of it that gets selected."""
+
+    def core(self, rows: _Point, shared: Prior) -> Array:
+        parts = acceptance_parts(shared, *rows.rule.finite_bounds(rows.se), rows.se)
+        log_mass = log_total(parts.exponent, parts.factor)
+        return log_mass if self.is_fixed else log_mass + log_selection_probability(parts, rows.rule)
+
+    def fanout(self, shared: Prior) -> int:
+        return 64
+
+
+class _AdjustedPrior(_PriorJob):
+    def core(self, rows: tuple[_Point, Array], shared: Prior) -> Array:
+        point, log_normaliser = rows
+        unit = point.se if shared.units == "z" else 1
+        log_density = shared.logpdf(point.beta / unit) - jnp.log(unit) - log_normaliser
+        if not self.is_fixed:
+            log_density += point.rule.log_probability(point.beta / point.se)
+        if point.b is not None:
+            log_density += _TruncatedLikelihood().core(point, ())
+        return point.or_nan(log_density)
+
+    def fanout(self, shared: Prior) -> int:
+        return shared.piece_count()
+
+
+def _log_density(point: _Point, prior: Prior, kind: str) -> Array:
+    check_prior(prior, kind)
+    is_fixed, log_normaliser = kind == "fixed", 0.0
+    if not is_fixed or not prior.is_normalised:
+        log_normaliser = map_rows(_LogNormaliser(is_fixed), _Point(point.rule, point.se), prior)
+    return map_rows(_AdjustedPrior(is_fixed), (point, log_normaliser), prior)
+
+
+def selection_probability(beta: Any, selection: Any, se: Any = 1.0) -> Array:
+    """`P(β)`: the chance that `z = b / se` is selected when `b ~ N(β, se²)`."""
+    return map_rows(_SelectionProbability(), _point(selection, se, beta=beta))
+
+
+def truncated_logpdf(b: Any, beta: Any, selection: Any, se: Any = 1.0) -> Array:
+    """`log f(b | β) / P(β)`: the likelihood of an estimate that is seen only when selected.
+
+    It is `-inf` for a b outside the selection. Use it as a factor in a NumPyro or BlackJAX model.
+    """
+    return map_rows(_TruncatedLikelihood(), _point(selection, se, beta=beta, b=b))
+
+
+def adjusted_prior_logpdf(beta: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str) -> Array:
+    """The log density of β among what gets reported: `π(β)` if fixed, `π(β) P(β) / Pr(S)` if random.
+
+    With a point mass in the prior, this is the density of the continuous part.
+    """
+    return _log_density(_point(selection, se, beta=beta), prior, kind)
+
+
+def joint_logpdf(beta: Any, b: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str) -> Array:
+    """The truncated joint log density: `adjusted_prior_logpdf` plus `truncated_logpdf`."""
+    return _log_density(_point(selection, se, beta=beta, b=b), prior, kind)

@@ -1,0 +1,146 @@
+"""Draws from the truncated joint distribution, by inversion, so that a rare selection costs no more."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from jaxposi.inference.posterior import normal_draws
+from jaxposi.inference.risk import acceptance_parts
+from jaxposi.inference.tilted import Tilted, integration_cost
+from jaxposi.inference.tilts import Acceptance
+from jaxposi.model.priors import Prior, check_prior
+from jaxposi.model.rules import Rule, as_rule
+from jaxposi.numerics import normal
+from jaxposi.numerics.jobs import RowJob
+from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision
+from jaxposi.numerics.roots import find_root, with_slope
+from jaxposi.numerics.rows import map_rows
+
+
+class _Draw(NamedTuple):
+    rule: Rule
+    se: Array
+    is_upper: Array  # 1 or 0: which tail of the rule z falls in
+    score: Array  # a standard normal number, to be carried to the same quantile
+
+    def interval(self) -> tuple[Array, Array]:
+        lower, upper = self.rule.finite_bounds(self.score)
+        if self.rule.inside:
+            return lower, upper
+        far = normal.far_away(lower)
+        return jnp.where(self.is_upper == 1, upper, -far), jnp.where(self.is_upper == 1, far, lower)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Effect(RowJob):
+    """t = β / se from the prior, or for the random kind from the prior given z's tail."""
+
+    is_fixed: bool
+
+    def core(self, rows: _Draw, shared: Prior) -> Array:
+        far = jnp.full_like(rows.se, normal.far_away(rows.se))
+        tilted = Tilted(
+            shared, Acceptance(-far, far) if self.is_fixed else Acceptance(*rows.interval()), rows.se
+        )
+        return tilted.quantile(rows.score, tilted.moments())
+
+    def accepts(self, shared: Prior) -> Array:
+        return shared.is_valid()
+
+    def cost(self, shared: Prior) -> float:
+        return 10 * integration_cost(shared, True)
+
+    def fanout(self, shared: Prior) -> int:
+        return 32
+
+    def tolerance(self, values: Array, rows: _Draw) -> Array:
+        return by_precision(values, 1e-7, 1e-4) * (jnp.abs(values) + 0.01)
+
+    def branches(self) -> int:
+        return 2
+
+    def has_kinks(self) -> bool:
+        return True
+
+    def to_chart(self, rows: _Draw) -> tuple[Array, _Draw]:
+        zero = jnp.zeros((), rows.se.dtype)
+        return jnp.int32(rows.is_upper), rows._replace(se=jnp.log(rows.se), is_upper=zero)
+
+    def from_chart(self, branch: Array, coordinates: _Draw) -> _Draw:
+        return coordinates._replace(se=jnp.exp(coordinates.se), is_upper=branch.astype(coordinates.se.dtype))
+
+
+class _UpperShare(RowJob):
+    """The log odds that a selected z is in the upper tail, under the random kind."""
+
+    def core(self, rows: tuple[Rule, Array], shared: Prior) -> Array:
+        rule, se = rows
+        below, _, above = acceptance_parts(shared, *rule.finite_bounds(se), se).log_mass
+        return above - below
+
+    def fanout(self, shared: Prior) -> int:
+        return 64
+
+
+class _Tail(RowJob):
+    """Picks a tail, at given log odds or else at those that the effect t implies."""
+
+    def core(self, rows: tuple[Rule, Array, Array, Array], shared: Any) -> Array:
+        rule, score, log_odds, t = rows
+        if log_odds is None:
+            lower, upper = rule.finite_bounds(t)
+            log_odds = normal.log_tail(upper - t) - normal.log_tail(t - lower)
+        return (normal.log_tail(score) - normal.log_tail(-score) < log_odds).astype(score.dtype)
+
+
+class _Estimate(RowJob):
+    """(β, b), with z drawn from N(t, 1) cut to its tail."""
+
+    def core(self, rows: tuple[_Draw, Array], shared: Any) -> tuple[Array, Array]:
+        draw, t = rows
+        (lower, upper), from_top = draw.interval(), draw.score > 0
+        log_wanted = normal.log_tail(jnp.abs(draw.score)) + normal.log_region(t, lower, upper, True)
+
+        def excess(z: Array) -> Array:
+            log_part = normal.log_region(
+                t, jnp.where(from_top, z, lower), jnp.where(from_top, upper, z), True
+            )
+            return jnp.where(from_top, log_wanted - log_part, log_part - log_wanted)
+
+        scale = jnp.minimum(1 / (1 + jnp.abs(jnp.clip(t, lower, upper) - t)), (upper - lower) / 2)
+        z = find_root(with_slope(excess), jnp.clip(t, lower + scale, upper - scale), scale, lower, upper)
+        usable = draw.rule.is_valid() & ~draw.rule.selects_nothing() & (draw.se > 0) & jnp.isfinite(draw.se)
+        # Rounding must not carry b / se back across the bound.
+        margin = 4 * jnp.finfo(z.dtype).eps * jnp.abs(z)
+        z = jnp.clip(z, lower + margin, upper - margin)
+        return jnp.where(usable, t * draw.se, jnp.nan), jnp.where(usable, z * draw.se, jnp.nan)
+
+    def fanout(self, shared: Any) -> int:
+        return 8
+
+
+def simulate(
+    key: Array, n: int, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str
+) -> tuple[Array, Array]:
+    """`n` draws of `(β, b)` from the kind's truncated joint distribution. Every b is selected.
+
+    Each of the two arrays has shape `(n, *shape)`, where `shape` is that of the selection and `se`.
+
+    Examples:
+        >>> import jax, jaxposi as jp
+        >>> beta, b = jp.simulate(jax.random.key(0), 100, 12.0, jp.NormalMixture([1], [1]), kind="random")
+        >>> bool((abs(b) >= 12).all())
+        True
+    """
+    check_prior(prior, kind, needs_proper="a draw")
+    rule, se = as_rule(selection), as_array(se, "se")
+    draws = normal_draws(key, n, (3, *broadcast_shape(selection=rule, se=se)), (rule, se, prior))
+    of_tail, of_effect, of_estimate = draws[:, 0], draws[:, 1], draws[:, 2]
+    if kind == "fixed":
+        t = map_rows(_Effect(True), _Draw(as_rule(0.0), se, 0.0, of_effect), prior)
+        is_upper = map_rows(_Tail(), (rule, of_tail, None, t))
+    else:
+        is_upper = map_rows(_Tail(), (rule, of_tail, map_rows(_UpperShare(), (rule, se), prior), None))
+        t = map_rows(_Effect(False), _Draw(rule, se, is_upper, of_effect), prior)
+    return map_rows(_Estimate(), (_Draw(rule, se, is_upper, of_estimate), t))
