@@ -1,11 +1,11 @@
 """Rules that select the columns of a regression, and the events that they condition on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxposi.numerics.precision import Array, as_array, is_known_true
-from jaxposi.numerics.pytree import Pytree
+from jaxposi.numerics.pytree import Pytree, static
 
 
 class Event(NamedTuple):
@@ -20,15 +20,15 @@ class Event(NamedTuple):
     upper: np.ndarray
 
 
+def _amount(value: Any, name: str) -> Array:
+    value = as_array(value, name)
+    if value.ndim or is_known_true(~((value >= 0) & (value < np.inf))):
+        raise ValueError(f"{name} must be one finite number that is not negative")
+    return value * 1.0
+
+
 class ColumnRule(Pytree):
     """A way to choose a submodel. Its methods take the design as unit `columns` and their `lengths`."""
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).copy().items():
-            value = as_array(value, name)
-            if value.ndim or is_known_true(~((value >= 0) & (value < np.inf))):
-                raise ValueError(f"{name} must be one finite number that is not negative")
-            self._set(**{name: value * 1.0})
 
     def signs(self, columns: np.ndarray, lengths: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The sign of each selected column, and 0 for the rest."""
@@ -48,6 +48,9 @@ class Screen(ColumnRule):
 
     threshold: Array
 
+    def __post_init__(self) -> None:
+        self._set(threshold=_amount(self.threshold, "threshold"))
+
     def signs(self, columns: np.ndarray, lengths: np.ndarray, y: np.ndarray) -> np.ndarray:
         scores = y @ columns
         return np.copysign(np.abs(scores) >= float(self.threshold), scores)
@@ -60,16 +63,21 @@ class Screen(ColumnRule):
 class Lasso(ColumnRule):
     """Keeps the nonzero coefficients of the minimiser of `½‖y − Xβ‖² + penalty ‖β‖₁`.
 
-    X is not standardised, and `penalty` is n times scikit-learn's `alpha`. Inference conditions on
-    which columns were kept and on their signs.
+    `penalty` is n times scikit-learn's `alpha`. With `standardize` it applies to columns scaled to unit
+    length, and is in the units of y. Inference conditions on which columns were kept and on their signs.
     """
 
     penalty: Array
+    standardize: bool = static(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        self._set(penalty=_amount(self.penalty, "penalty"))
         if is_known_true(self.penalty == 0):
             raise ValueError("penalty must be positive; Screen(0) keeps every column")
+
+    def _penalties(self, lengths: np.ndarray) -> np.ndarray:
+        """On the coefficients of unit columns."""
+        return float(self.penalty) / (np.ones_like(lengths) if self.standardize else lengths)
 
     def signs(self, columns: np.ndarray, lengths: np.ndarray, y: np.ndarray) -> np.ndarray:
         from scipy.optimize import nnls
@@ -78,7 +86,7 @@ class Lasso(ColumnRule):
         # to nonnegative least squares, whose active set is exact where coordinate descent's is not.
         size = np.linalg.norm(y) or 1.0
         both = np.hstack([columns, -columns])
-        excess = (y @ both - np.tile(float(self.penalty) / lengths, 2)) / size
+        excess = (y @ both - np.tile(self._penalties(lengths), 2)) / size
         multipliers, _ = nnls(np.vstack([both, excess]), np.r_[np.zeros(len(y)), 1], maxiter=20 * len(excess))
         return np.sign(np.subtract(*multipliers.reshape(2, -1)))
 
@@ -89,7 +97,7 @@ class Lasso(ColumnRule):
         the other columns stay within the penalty.
         """
         kept, dropped = np.flatnonzero(signs), np.flatnonzero(signs == 0)
-        penalties = float(self.penalty) / lengths
+        penalties = self._penalties(lengths)
         inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
         contrasts = np.eye(len(signs))
         contrasts[np.ix_(kept, kept)] = inverse
