@@ -30,7 +30,7 @@ class Cells(NamedTuple):
     """Rows or groups of rows, mirrored so that each lies by its upper bound.
 
     Attributes:
-        count: The number of rows.
+        rows: The number of rows.
         z_square: The mean of z².
         log_se: The mean of log se.
         upper: The mean signed square of the rule's upper bound.
@@ -38,7 +38,7 @@ class Cells(NamedTuple):
         strays: How many of the rows are further from being selected than rounding can explain.
     """
 
-    count: Array
+    rows: Array
     z_square: Array
     log_se: Array
     upper: Array
@@ -80,7 +80,7 @@ def _as_cells(b: Array, se: Array, lower: Array, upper: Array, *, inside: bool, 
     se = xp.where(usable, se, 1)
     z, lower, upper = (xp.clip(xp.where(usable, value, 0), -_HUGE, _HUGE) for value in (b / se, lower, upper))
     # With no margin, the short rows would pile up exactly on their bounds, which only nulls do.
-    lower, upper, shortfall = admitting_bounds(z, lower, upper, inside, margin=0.5)
+    lower, upper, shortfall = admitting_bounds(z, lower, upper, inside, margin=0.75)
     mirrored = lower + upper > 0 if inside else abs(z - lower) < abs(z - upper)
     upper, lower = xp.where(mirrored, -lower, upper), xp.where(mirrored, upper, -lower)
     strays = is_far_short(shortfall, z)
@@ -100,7 +100,7 @@ def _coordinates(cells: Cells, inside: bool) -> list[Array]:
 def _totals(cells: Cells, inside: bool, size: int) -> Cells:
     """Sums over a lattice of `size` cells, which is widened if the rows span more than that."""
     xp = array_module(cells)
-    used = cells.count > 0
+    used = cells.rows > 0
     offsets = [xp.where(used, x - xp.where(used, x, np.inf).min(), 0) for x in _coordinates(cells, inside)]
     spans = xp.stack([offset.max() for offset in offsets])
     widths = 1.1 ** xp.arange(100.0)
@@ -109,7 +109,7 @@ def _totals(cells: Cells, inside: bool, size: int) -> Cells:
     for offset, span in zip(offsets, spans, strict=True):
         index = index * (xp.floor(span / width) + 2) + xp.floor(offset / width)
     index = xp.asarray(index).astype(np.int32)
-    terms = [cells.count, *(cells.count * mean for mean in cells[1:-1]), cells.strays]
+    terms = [cells.rows, *(cells.rows * mean for mean in cells[1:-1]), cells.strays]
     if xp is np:
         return Cells(*(np.bincount(index, term) for term in terms))
     return Cells(*(jax.ops.segment_sum(term, index, size) for term in terms))
@@ -117,11 +117,11 @@ def _totals(cells: Cells, inside: bool, size: int) -> Cells:
 
 def _means(totals: Cells) -> Cells:
     count, *sums, strays = _occupied(totals)
-    return Cells(count, *(total / count for total in sums), strays)
+    return Cells._make([count, *(total / count for total in sums), strays])
 
 
 def _occupied(cells: Cells) -> Cells:
-    used = np.flatnonzero(cells.count)
+    used = np.flatnonzero(cells.rows)
     return Cells(*(field[used] for field in cells))
 
 
@@ -163,7 +163,7 @@ class Bins:
         cells = self._merged()
         if self._across_processes:
             with eager_float64():
-                padded = np.pad(np.stack(cells), ((0, 0), (0, _MOST_CELLS - len(cells.count))))
+                padded = np.pad(np.stack(cells), ((0, 0), (0, _MOST_CELLS - len(cells.rows))))
                 gathered = multihost_utils.process_allgather(padded)
             self._parts, self._across_processes = [_occupied(Cells(*part)) for part in gathered], False
             cells = self._merged()
@@ -208,17 +208,17 @@ class Bins:
             self._keep(_means(jax.device_get(totals)))
 
     def _add_from_host(self, rows: list[Array]) -> None:
-        rows = np.broadcast_arrays(*rows)
+        rows = list(np.broadcast_arrays(*rows))
         flat = [row.reshape(-1) if row.ndim <= 1 else row.flat for row in rows]
         for start in range(0, rows[0].size, _HOST_CHUNK):
             with np.errstate(over="ignore"):
                 chunk = (row[start : start + _HOST_CHUNK] for row in flat)
                 cells = _as_cells(*chunk, inside=self.inside, by_se=self.by_se)
-            self._keep(self._binned(cells, _LATTICE) if len(cells.count) > _EXACT_ROWS else _occupied(cells))
+            self._keep(self._binned(cells, _LATTICE) if len(cells.rows) > _EXACT_ROWS else _occupied(cells))
 
     def _keep(self, cells: Cells) -> None:
         self._parts.append(cells)
-        if sum(len(part.count) for part in self._parts) > 16 * _MOST_CELLS:
+        if sum(len(part.rows) for part in self._parts) > 16 * _MOST_CELLS:
             self._merged()
 
     def _binned(self, cells: Cells, size: int) -> Cells:
@@ -227,7 +227,7 @@ class Bins:
     def _merged(self) -> Cells:
         joined = cells = Cells(*map(np.concatenate, zip(*self._parts, strict=True)))
         size = _LATTICE
-        while len(cells.count) > (_EXACT_ROWS if size == _LATTICE else _MOST_CELLS):
+        while len(cells.rows) > (_EXACT_ROWS if size == _LATTICE else _MOST_CELLS):
             cells, size = self._binned(joined, size), size // 2
         self._parts = [cells]
         return cells

@@ -70,12 +70,12 @@ def fit_bins(bins: Bins) -> NormalMixture:
     log_variance = np.logaddexp(0, 2 * (log_scales - cells.log_se[:, None]))
     log_density = -(log_variance + cells.z_square[:, None] * np.exp(-log_variance)) / 2
     log_probability = _log_selected(cells, np.exp(-log_variance / 2), bins.inside)
-    weights = best_weights(cells.count, _relative(log_density), _relative(log_probability), _PSEUDO_ROWS)
+    weights = best_weights(cells.rows, _relative(log_density), _relative(log_probability), _PSEUDO_ROWS)
     return NormalMixture(weights, np.exp(log_scales), units="effect" if bins.by_se else "z")
 
 
 def _check(cells: Cells) -> None:
-    rows, strays = cells.count.sum(), cells.strays.sum()
+    rows, strays = cells.rows.sum(), cells.strays.sum()
     if rows == 0:
         raise ValueError("there is no row with a finite b and a positive se to fit a prior to")
     if strays > MOST_STRAYS * rows:

@@ -18,6 +18,7 @@ EVIDENCE = 0.001
 
 _BINS_PER_UNIT = 500
 _LARGEST = 100
+_LEAST_CUT = 0.5
 _USUAL_P = [0.1, 0.05, 0.01, *(digit * 10.0**-power for power in range(3, 13) for digit in (5, 1))]
 _USUAL_CUTS = np.sort([*threshold_from_p(_USUAL_P), 2.0, 3.0])
 
@@ -61,7 +62,12 @@ def detect_filtering(histogram: Histogram) -> Filtering:
     if not histogram.counts.any():
         return Filtering("complete")
     if _has_hole(histogram):
-        return Filtering("hits", estimate_cut(histogram))
+        cut = estimate_cut(histogram)
+        if cut < _LEAST_CUT:  # the hole ends softly, above a few strays
+            return Filtering("partial")
+        # Rounding explains rows a little short of the cut, but not a third of the way down.
+        is_sealed = histogram.below(cut * 2 / 3) <= histogram.counts.sum() // 1000
+        return Filtering("hits" if is_sealed else "partial", cut)
     if (cut := _sharpest_edge(histogram, _USUAL_CUTS)) is not None:
         return Filtering("partial", cut)
     cuts = np.array([1.0, 2.0, 4.0])
@@ -89,7 +95,7 @@ def _has_hole(histogram: Histogram) -> bool:
     rows = histogram.counts.sum()
     strays = rows // 100
     floor = histogram.ranked(strays)
-    if floor < 0.5 or floor >= _LARGEST:
+    if floor < _LEAST_CUT or floor >= _LARGEST:
         return False
     ranks = (np.array([0.25, 0.5, 0.75, 1]) * (rows - 1)).astype(int)
     tops = histogram.ranked(ranks) + 1 / _BINS_PER_UNIT

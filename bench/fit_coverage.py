@@ -1,0 +1,62 @@
+"""How often the 95% intervals of selected rows (p < 0.05) cover, with the prior fitted to the same table.
+
+python bench/fit_coverage.py [--hits]
+"""
+
+import argparse
+
+import numpy as np
+from scipy.special import ndtr, softmax
+
+import jaxposi as jp
+
+TRUTHS = {
+    "95% zero, 5% N(0, 3²)": lambda random, n: random.normal(0, 3, n) * (random.random(n) < 0.05),
+    "90% N(0, 0.2²), 10% N(0, 2²)": lambda random, n: (
+        random.normal(size=n) * np.where(random.random(n) < 0.9, 0.2, 2)
+    ),
+    "N(0, 0.4²)": lambda random, n: random.normal(0, 0.4, n),
+    "N(0, 1)": lambda random, n: random.normal(0, 1, n),
+    "N(0, 3²)": lambda random, n: random.normal(0, 3, n),
+    "0.7 × t₃": lambda random, n: 0.7 * random.standard_t(3, n),
+}
+TABLES = {10: 1500, 30: 800, 300: 300, 10_000: 40}
+THRESHOLD = 1.959964
+
+
+def covers(prior, z, truth):
+    """From the conjugate formulas, which spares a compilation for each number of components."""
+    variance = 1 + prior.scales**2
+    shares = softmax(np.log(prior.weights) - (np.log(variance) + z[:, None] ** 2 / variance) / 2, axis=1)
+    kept = 1 - 1 / variance[1:]
+    below = (shares[:, 1:] * ndtr((truth[:, None] - kept * z[:, None]) / np.sqrt(kept))).sum(1)
+    return (below + shares[:, 0] * (truth >= 0) >= 0.025) & (below + shares[:, 0] * (truth > 0) <= 0.975)
+
+
+def coverage(draw, rows, tables, hits):
+    random, covered = np.random.default_rng(rows), []
+    for _ in range(tables // 4 if hits else tables):
+        beta = draw(random, 60 * rows if hits else rows)
+        se = np.exp(random.normal(0, 0.3, len(beta)))
+        z = beta / se + random.normal(size=len(beta))
+        chosen = np.flatnonzero(abs(z) >= THRESHOLD)[:rows]
+        if len(chosen):
+            prior = jp.fit(z[chosen], selection=THRESHOLD) if hits else jp.fit(z * se, se)
+            covered.append(covers(prior, z[chosen], (beta / se)[chosen]))
+    return np.concatenate(covered).mean()
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--hits", action="store_true", help="tables that hold only the selected rows")
+    hits = parser.parse_args().hits
+    print("| true effects | " + " | ".join(f"{rows:,} rows" for rows in TABLES) + " |\n" + "|---" * 5 + "|")
+    for name, draw in TRUTHS.items():
+        cells = (f"{coverage(draw, rows, tables, hits):.1%}" for rows, tables in TABLES.items())
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,271 @@
+"""`fit` and `log_likelihood`, against closed forms, a general optimiser, quadrature and simulation."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, optimize, special, stats
+
+import jaxposi as jp
+from jaxposi.inference.fitting import bins, weights
+from jaxposi.inference.fitting.hits import Histogram, detect_filtering
+
+QUICK = settings(max_examples=30, deadline=None, derandomize=True, database=None)
+
+
+def draw(rows, seed=0, shares=(0.8, 0.15, 0.05), scales=(0, 1, 4)):
+    random = np.random.default_rng(seed)
+    se = np.exp(random.normal(0, 0.4, rows))
+    beta = random.choice(scales, rows, p=shares) * random.normal(size=rows)
+    return beta, beta + se * random.normal(size=rows), se
+
+
+def spreads(prior, se):
+    return np.hypot(1, prior.scales / (se[:, None] if prior.units == "effect" else np.ones((len(se), 1))))
+
+
+def plain_log_likelihood(weights, spread, b, se, lower=0.0, upper=0.0, inside=False):
+    lower, upper = (np.reshape(bound, (-1, 1)) / spread for bound in (lower, upper))
+    chance = (
+        special.ndtr(upper) - special.ndtr(lower) if inside else special.ndtr(lower) + special.ndtr(-upper)
+    )
+    density = stats.norm.pdf(b[:, None], scale=spread * se[:, None])
+    return np.log(density @ weights / (chance @ weights)).sum()
+
+
+def plain_posterior(prior, b, se):
+    """Each component's share, mean and standard deviation."""
+    spread = spreads(prior, se)
+    shares = special.softmax(np.log(prior.weights / spread) - ((b / se)[:, None] / spread) ** 2 / 2, axis=1)
+    kept = 1 - spread**-2
+    return shares, b[:, None] * kept, se[:, None] * np.sqrt(kept)
+
+
+def shift_in_se(first, second, b, se):
+    means = [
+        (shares * means).sum(1) for shares, means, _ in (plain_posterior(p, b, se) for p in (first, second))
+    ]
+    return abs((means[0] - means[1]) / se).max()
+
+
+@pytest.mark.parametrize("units", ["effect", "z"])
+@pytest.mark.parametrize(
+    "rule", [None, jp.Outside(-2.0, 2.0), jp.Above(1.0), jp.Outside(-3.0, 1.5), jp.Between(1.0, 5.0)]
+)
+def test_no_optimiser_finds_better_weights(rule, units):
+    _, b, se = draw(600)
+    if rule is not None:
+        b, se = b[rule.contains(b / se)], se[rule.contains(b / se)]
+    prior = jp.fit(b, se, rule, units)
+    bounds = () if rule is None else (*rule.bounds(), rule.inside)
+
+    def loss(logits):
+        log_weights = special.log_softmax(logits)
+        return (
+            -plain_log_likelihood(np.exp(log_weights), spreads(prior, se), b, se, *bounds)
+            - 2 * log_weights.mean()
+        )
+
+    rival = optimize.minimize(loss, np.zeros(len(prior.weights)), method="L-BFGS-B")
+    assert prior.units == units and prior.scales[0] == 0 and prior.weights.sum() == pytest.approx(1)
+    assert rival.fun - 0.01 < loss(np.log(prior.weights)) < rival.fun + 1e-7
+
+
+@pytest.mark.parametrize("threshold", [None, 2.0])
+def test_a_planted_prior_is_recovered(threshold):
+    _, b, se = draw(1_500_000)
+    kept = abs(b / se) >= (threshold or 0)
+    prior = jp.fit(b[kept], se[kept], threshold, units="effect")
+    z = np.linspace(2, 12, 50)
+    assert shift_in_se(prior, jp.NormalMixture([0.8, 0.15, 0.05], [1e-9, 1, 4]), z, np.ones(50)) < 0.06
+
+
+@pytest.mark.parametrize("units", ["effect", "z"])
+@pytest.mark.parametrize("cut", ["none", "one", "each"])
+def test_binning_matches_the_unbinned_fit(cut, units, monkeypatch):
+    _, b, se = draw(20_000 if cut == "none" else 250_000)
+    thresholds = {
+        "none": 0 * b,
+        "one": 0 * b + 2,
+        "each": np.random.default_rng(1).uniform(1.5, 5.5, len(b)),
+    }[cut]
+    kept = abs(b / se) >= thresholds
+    b, se, thresholds = b[kept], se[kept], thresholds[kept]
+    assert len(b) > 2 * bins._EXACT_ROWS
+    binned = jp.fit(b, se, thresholds, units)
+    monkeypatch.setattr(bins, "_EXACT_ROWS", 10**6)
+    assert shift_in_se(binned, jp.fit(b, se, thresholds, units), b, se) < 0.005
+
+
+@QUICK
+@given(
+    st.sampled_from([1, 2, 30, 6000]),
+    st.integers(0, 99),
+    st.floats(-30, 30),
+    st.sampled_from(["effect", "z"]),
+)
+def test_the_fit_ignores_units_signs_and_bad_rows(rows, seed, log_unit, units):
+    _, b, se = draw(rows, seed)
+    unit = 10**log_unit
+    plain = jp.fit(b, se, units=units)
+    other = jp.fit([*(-b * unit), np.nan, np.inf, 1, 1], [*(se * unit), 1, 1, 0, -1], units=units)
+    np.testing.assert_allclose(other.weights, plain.weights, atol=1e-6)
+    np.testing.assert_allclose(other.scales, plain.scales * (unit if units == "effect" else 1), rtol=1e-9)
+
+
+@QUICK
+@given(
+    st.lists(st.tuples(st.floats(0, 1e9), st.floats(1e-9, 1e9)), min_size=1, max_size=20),
+    st.sampled_from([0.0, 2.0, 5.45, 38.0]),
+    st.sampled_from(["effect", "z"]),
+)
+def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units):
+    excess, se = np.transpose(rows)
+    prior = jp.fit((threshold + excess) * se, se, threshold, units)
+    assert (prior.weights > 0).all() and np.isfinite(prior.scales).all() and len(prior.scales) <= 61
+
+
+@pytest.mark.parametrize("rows", [10, 30, 300])
+@pytest.mark.parametrize(
+    ("shares", "scales"), [((0.95, 0.05), (0, 3)), ((0.9, 0.1), (0.2, 2)), ((1,), (1.5,))]
+)
+def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
+    covered, seed = [], 0
+    while len(covered) < (1000 if rows == 300 else 250):
+        beta, b, se = draw(rows, seed := seed + 1, shares, scales)
+        if (chosen := abs(b / se) > 1.96).any():
+            parts, means, sds = plain_posterior(jp.fit(b, se), b[chosen], se[chosen])
+            truth = beta[chosen]
+            below = (parts[:, 1:] * special.ndtr((truth[:, None] - means[:, 1:]) / sds[:, 1:])).sum(1)
+            covered += list(
+                (below + parts[:, 0] * (truth >= 0) >= 0.025) & (below + parts[:, 0] * (truth > 0) <= 0.975)
+            )
+    assert np.mean(covered) >= 0.9
+
+
+def test_rounded_hits_are_not_taken_for_nulls():
+    random = np.random.default_rng(0)
+    z = random.normal(0, np.hypot(1, 1.5), 300_000)
+    z = z[abs(z) > 5.45] * (1 + 0.08 * random.normal(size=(abs(z) > 5.45).sum()))
+    shares, means, _ = plain_posterior(jp.fit(z, selection=5.45), np.array([5.5]), np.ones(1))
+    assert (shares * means).sum() == pytest.approx(5.5 * 2.25 / 3.25, abs=0.5)
+
+
+def test_jax_arrays_are_binned_on_their_device(monkeypatch):
+    monkeypatch.setattr(bins, "_DEVICE_CHUNK", 8000)
+    b, se = (values.astype(np.float32) for values in draw(20_000)[1:])
+    on_device = jnp.asarray(b), jnp.asarray(se)
+    with jax.transfer_guard("disallow"):
+        prior = jp.fit(*on_device, units="effect")
+    assert shift_in_se(prior, jp.fit(b, se, units="effect"), b, se) < 0.002
+    np.testing.assert_array_equal(jp.fit(jnp.asarray(b[:50])).weights, jp.fit(b[:50]).weights)
+
+
+SHARDED = """
+import jax, numpy as np, jaxposi as jp
+from jax.sharding import NamedSharding, PartitionSpec as P
+from jaxposi.inference.fitting.bins import Bins
+b = np.random.default_rng(0).standard_t(3, 40_000)
+mesh = jax.make_mesh((2, 2), ("rows", "copies"))
+sharded = jax.device_put(b, NamedSharding(mesh, P("rows")))
+for se in (np.linspace(1, 2, len(b), dtype="float32"), jax.numpy.linspace(1, 2, len(b))):
+    collected = Bins(by_se=False)
+    collected.add(sharded, se, jp.Outside(0.0, 0.0))
+    assert collected.cells().rows.sum() == len(b)
+    np.testing.assert_allclose(jp.fit(sharded, se).weights, jp.fit(b, np.asarray(se)).weights, atol=2e-3)
+"""
+
+
+def test_sharded_rows_are_each_counted_once():
+    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
+
+
+def test_what_cannot_be_fitted_is_refused(monkeypatch):
+    _, b, se = draw(100)
+    for complaint, call in {
+        "no row": lambda: jp.fit([]),
+        "positive se": lambda: jp.fit([1.0], se=0),
+        "units": lambda: jp.fit(b, units="t"),
+        "broadcast": lambda: jp.fit(b, se[:3]),
+        "far from passing": lambda: jp.fit(b, se, 2.0),
+        "under jit": lambda: jax.jit(jp.fit)(b),
+        "proper": lambda: jp.log_likelihood(b, jp.Flat()),
+    }.items():
+        with pytest.raises(ValueError, match=complaint):
+            call()
+    monkeypatch.setattr(weights, "_MOST_STEPS", 1)
+    with pytest.raises(RuntimeError, match="did not converge"):
+        jp.fit(b, se)
+
+
+def test_log_likelihood_of_a_normal_mixture():
+    _, b, se = draw(200)
+    prior = jp.NormalMixture([0.7, 0.3], [0, 2])
+    assert jp.log_likelihood([*b, np.nan], prior, [*se, 1]) == pytest.approx(
+        plain_log_likelihood(prior.weights, spreads(prior, se), b, se), rel=1e-12
+    )
+    assert jp.log_likelihood(b, prior, se, 2.0) == -np.inf
+    b, se = b[abs(b / se) > 1.8], se[abs(b / se) > 1.8]
+    bound = np.minimum(2, abs(b / se))
+    assert jp.log_likelihood(b, prior, se, 2.0) == pytest.approx(
+        plain_log_likelihood(prior.weights, spreads(prior, se), b, se, -bound, bound), rel=1e-12
+    )
+
+
+def test_log_likelihood_of_an_unnormalised_prior_in_z_units():
+    def averaged(function):
+        return integrate.quad(lambda t: function(t) * stats.logistic.pdf(t), -40, 40)[0]
+
+    prior = jp.CustomPrior(lambda t: 3 - 2 * jnp.logaddexp(t / 2, -t / 2), units="z")
+    density, chance = averaged(lambda t: stats.norm.pdf(3 - t)) / 2, averaged(lambda t: special.ndtr(t - 1))
+    assert jp.log_likelihood(6.0, prior, 2.0, jp.Above(1.0)) == pytest.approx(
+        np.log(density / chance), abs=1e-7
+    )
+
+
+def test_the_gradient_of_log_likelihood_skips_bad_rows():
+    b = np.array([2.5, -4.0, np.nan])
+
+    def expected(scale):
+        return plain_log_likelihood(np.array([0.5, 0.5]), np.hypot(1, [[0, scale]]), b[:2], np.ones(2), -2, 2)
+
+    slope = jax.grad(lambda scale: jp.log_likelihood(b, jp.NormalMixture([1, 1], [0, scale]), selection=2.0))(
+        1.5
+    )
+    assert slope == pytest.approx((expected(1.5001) - expected(1.4999)) / 2e-4, rel=1e-4)
+
+
+def filtering(z):
+    histogram = Histogram()
+    histogram.add(abs(z))
+    return detect_filtering(histogram)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 10, 30, 300, 5000])
+def test_complete_tables_are_left_alone(rows):
+    random = np.random.default_rng(rows)
+    kinds = [filtering(random.normal(0, scale, rows)).kind for scale in (1, 2, 5, 30) for _ in range(40)]
+    assert kinds.count("complete") >= 159
+
+
+@pytest.mark.parametrize("rows", [15, 100, 5000])
+@pytest.mark.parametrize("cut", [1.644854, 1.959964, 2.3, 5.451310])
+def test_a_hole_shows_the_cut(cut, rows):
+    z = np.random.default_rng(0).normal(0, 2.2, 500_000)
+    found = filtering(z[abs(z) > cut][:rows])
+    assert found.kind == "hits" and found.cut == pytest.approx(cut, abs=5 / rows)
+
+
+def test_thinned_and_off_centre_tables_are_told_apart():
+    random = np.random.default_rng(0)
+    z = random.normal(0, 2, 2000)
+    assert filtering(z[(abs(z) > 1.96) | (random.random(2000) < 0.1)]) == ("partial", pytest.approx(1.959964))
+    assert filtering(np.append(z[abs(z) > 1.96][:140], [0.1, 0.7, 1.3, 1.8])).kind == "partial"
+    assert filtering(random.normal(2, 1, 2000)) == ("partial", None)
