@@ -1,5 +1,6 @@
 """The columns that `adjust` adds to a batch of rows."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,8 +81,10 @@ class Adjustment:
         if not len(b):
             return (b,) * len(_POSTERIOR)
         post = posterior(b, rule, self.prior, se, kind=self.kind)
-        (mean, var), (lower, upper) = post.moments(), post.interval(self.level)
-        return mean * unit, np.sqrt(var) * unit, lower * unit, upper * unit, post.lfsr()
+        with ThreadPoolExecutor() as pool:  # mainly so that the three compile side by side
+            interval, moments = pool.submit(post.interval, self.level), pool.submit(post.moments)
+            lfsr, (mean, var), (lower, upper) = post.lfsr(), moments.result(), interval.result()
+        return mean * unit, np.sqrt(var) * unit, lower * unit, upper * unit, lfsr
 
     def _comparison(self, b: Array, se: Array, rule: Rule) -> tuple[Array, ...]:
         if not len(b):

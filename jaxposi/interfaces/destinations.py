@@ -10,7 +10,7 @@ from jaxposi.interfaces.tables.reading import STANDARD_INPUT
 
 
 def check_destinations(inputs: list[str | None], outputs: Mapping[str, Path | None]) -> None:
-    """Refuses an output, keyed by its option, that has no folder or would replace an input or another output."""
+    """Refuses an output (keyed by its option) that has no folder, or would replace another of the files."""
     read = [status for source in inputs if source and (status := _file_status(source))]
     seen: dict[Path, str] = {}
     for option, path in outputs.items():

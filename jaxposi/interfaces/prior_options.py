@@ -50,4 +50,4 @@ def describe_prior(prior: Prior, kind: str, *, fitted: bool) -> str:
     if len(weights) > len(shown):
         parts.append(f"{1 - weights[shown].sum():.1%} at {len(weights) - len(shown)} other scales")
     spread = np.sqrt(weights @ prior.scales**2)
-    return f"{start}. It is a mixture of zero-mean normals with an overall sd of {spread:.3g}: {', '.join(parts)}."
+    return f"{start}. It mixes zero-mean normals, with an overall sd of {spread:.3g}: {', '.join(parts)}."

@@ -49,7 +49,7 @@ class Tally:
             low, median, high = np.searchsorted(self._shrinkage.cumsum(), ranks) / _SHRINKAGE_STEPS - 1
             lines.append(
                 f"The selected estimates shrank by a median of {median:.1%} (the middle half by {low:.1%} to "
-                f"{high:.1%}), and {self._sure:,} of them have a sign that is at least 95% sure (lfsr < 0.05)."
+                f"{high:.1%}), and {self._sure:,} have a sign that is at least 95% sure (lfsr < 0.05)."
             )
         return lines
 

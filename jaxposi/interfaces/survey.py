@@ -60,13 +60,15 @@ class Survey:
             return []
         if self.cut is None:
             return [
-                f"The table looks partly filtered, or its effects lie away from zero: rows with small |z| are "
-                f"too few ({evidence}). It is taken as complete; if it was cut, give --table hits and the threshold."
+                "The table looks partly filtered, or its effects lie away from zero: rows with small |z| "
+                f"are too few ({evidence}). It is taken as complete; if it was cut, give --table hits "
+                "and the threshold."
             ]
         if self.kind == "partial":
             return [
                 f"The table looks partly filtered: rows that miss {self.cut.describe()} are too few "
-                f"({evidence}), so a fit leaves them out and allows for that cut. --table complete turns this off."
+                f"({evidence}), so a fit leaves them out and allows for that cut. "
+                "--table complete turns this off."
             ]
         origin = "" if self.stated else ", going by the lowest rows"
         cut = f"The cut is {self.cut.describe()}{origin}, and a fit uses the truncated likelihood."
@@ -93,7 +95,7 @@ def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
         notes += np.bincount(batch.estimates.note, minlength=len(Note))
     rows = notes[Note.NONE]
     if not rows:
-        reason = NOTES[Note(notes.argmax())]
+        reason = NOTES[Note(int(notes.argmax()))]
         raise ValueError(
             f"no row can be used; the commonest reason is: {reason}. {source.reader.describe()[0]}"
         )
@@ -101,6 +103,8 @@ def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
     found = Filtering(arguments.table)
     if arguments.table == "auto":
         found = detect_filtering(sizes)
+        if found.kind == "partial" and stated and isinstance(stated.value, str) and not far_short:
+            found = Filtering("hits")  # several cuts blur the hole, but every row passed its own
     elif arguments.table == "hits":
         found = Filtering("hits", estimate_cut(sizes))
     cut = (
@@ -112,8 +116,9 @@ def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
         rule = stated.describe() if stated else f"--side {arguments.side}"
         seen = Selection("both", found.cut or 0.0).describe()
         raise ValueError(
-            f"in a table of hits the options must describe the cut, but {far_short:,} of {rows:,} rows are far "
-            f"from passing {rule}. The table itself suggests {seen}; --table complete takes it as unfiltered"
+            f"in a table of hits the options must describe the cut, but {far_short:,} of {rows:,} rows "
+            f"are far from passing {rule}. The table itself suggests {seen}; "
+            "--table complete takes it as unfiltered"
         )
     if found.kind == "hits" and stated:
         cut = stated

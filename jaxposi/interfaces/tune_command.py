@@ -22,7 +22,7 @@ from jaxposi.storage import save_prior
 
 _ESTIMATORS = ("bayes", "mle")
 _RISKS = ("probability", "selection_error", "estimation_error", "total", "false_sign_rate")
-_MOST_SE = 256
+_MOST_SE = 4096
 
 
 def run(arguments: Namespace) -> None:
@@ -81,7 +81,7 @@ def _representative_se(bins: Bins) -> Array:
     """The table's standard errors, or for a large table the mean of each of many equal groups."""
     cells = bins.cells()
     order = np.argsort(cells.log_se)
-    count, se = cells.count[order], np.exp(cells.log_se[order])
+    count, se = cells.rows[order], np.exp(cells.log_se[order])
     if count.sum() <= _MOST_SE:
         return se
     rows, sums = (np.append(0, np.cumsum(terms)) for terms in (count, count * se))

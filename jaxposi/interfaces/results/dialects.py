@@ -7,7 +7,7 @@ counts only if no column has a name in an earlier one.
 NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "estimate": (
         (
-            *("beta", "betahat", "beta_hat", "effect", "effect_size", "estimate", "est", "coef", "coefficient"),
+            *("beta", "beta_hat", "effect", "effect_size", "estimate", "est", "coef", "coefficient"),
             *("log2FoldChange", "logFC", "log2FC", "avg_log2FC", "yi", "log_odds", "logOR", "lnOR", "logHR"),
             *("all_inv_var_meta_beta", "frequentist_add_beta_1"),
         ),
@@ -19,9 +19,9 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     ),
     "se": (
         (
-            *("se", "standard_error", "std.error", "StdErr", "sebeta", "sebetahat", "beta_se", "lfcSE", "sei"),
+            *("se", "standard_error", "std.error", "StdErr", "sebeta", "sebetahat", "beta_se", "lfcSE"),
             *("LOG(OR)_SE", "se(coef)", "seTE", "se_logOR", "se_logHR", "slope_se", "std_err_beta"),
-            *("all_inv_var_meta_sebeta", "frequentist_add_se_1"),
+            *("sei", "all_inv_var_meta_sebeta", "frequentist_add_se_1"),
         ),
     ),
     "variance": (("vi", "varbeta", "sampling_variance"), ("variance", "var")),

@@ -1,6 +1,7 @@
 """Turning t statistics into the z that has the same p-value."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri_exp, stdtr
 
 from jaxposi.interfaces.tables.cells import Floats
@@ -23,7 +24,7 @@ def z_from_t(size: Floats, df: Floats | float) -> Floats:
         return np.where(tail < 1e-300, np.sqrt((df - 0.5) * np.log1p(size * size / df)), z)
 
 
-def could_be_t(size: Floats, z: Floats) -> Floats:
+def could_be_t(size: Floats, z: Floats) -> NDArray[np.bool_]:
     """Whether some df of about one or more gives this |t| the p-value of this |z|."""
     with np.errstate(divide="ignore", invalid="ignore"):
         cauchy = 0 - ndtri_exp(np.log(np.arctan(1 / size) / np.pi))

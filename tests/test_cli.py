@@ -1,0 +1,255 @@
+"""The commands, from the command line to the output."""
+
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxposi as jp
+from jaxposi import frequentist as fq
+from jaxposi.interfaces import adjustment, cache
+from jaxposi.interfaces.cli import main
+from jaxposi.interfaces.tables import table
+
+ADDED = [
+    "selected",
+    "estimate_used",
+    "se_used",
+    "post_mean",
+    "post_sd",
+    "post_lower",
+    "post_upper",
+    "lfsr",
+    "note",
+]
+NORMAL = "--weights 1 --scales 2 --prior-units z"
+RANDOM = np.random.default_rng(0)
+SE = RANDOM.uniform(0.5, 2, 300)
+Z = RANDOM.normal(size=300) * RANDOM.choice([1, 3], 300)
+B = Z * SE
+
+
+class Output:
+    def __init__(self, captured):
+        self.text, self.summary = captured
+        self.rows = list(csv.DictReader(io.StringIO(self.text)))
+
+    def __getitem__(self, name):
+        if name == "selected":
+            return np.array([row[name] == "true" for row in self.rows])
+        return np.array([float(row[name] or "nan") for row in self.rows])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, after writing any columns to `in.csv`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0, **columns):
+        if columns:
+            rows = [columns, *zip(*columns.values(), strict=True)]
+            (tmp_path / "in.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+        assert main(command.split()) == status
+        return Output(capsys.readouterr())
+
+    return run
+
+
+def test_a_normal_prior_gives_the_conjugate_posterior(run):
+    out = run(
+        f"adjust in.csv {NORMAL} --level 0.9",
+        id=["007", "x", "=A1"],
+        b=["5.0", "NA", -1],
+        se=[2, 1, 1],
+        note="abc",
+    )
+    assert list(out.rows[0]) == ["id", "b", "se", "note_input", *ADDED]
+    assert [(row["id"], row["b"]) for row in out.rows] == [("007", "5.0"), ("x", "NA"), ("=A1", "-1")]
+    truth = stats.norm([4, np.nan, -0.8], np.sqrt(0.8) * np.array([2, 1, 1]))
+    expected = [truth.mean(), truth.std(), *truth.interval(0.9), np.minimum(truth.cdf(0), truth.sf(0))]
+    np.testing.assert_allclose([out[name] for name in ADDED[3:8]], expected, rtol=1e-6)
+    assert list(out["selected"]) == [True, False, False] and "missing" in out.rows[1]["note"]
+    for fact in (
+        "Estimate: b. Standard error: se.",
+        "1 could not be used",
+        "Selected: 1 row",
+        "median of 20.0%",
+    ):
+        assert fact in out.summary
+
+
+def test_the_default_fits_a_prior_whatever_the_batches(run, monkeypatch):
+    out = run("adjust in.csv --save-prior prior.json", beta=B, se=SE)
+    prior = jp.fit(B, SE)
+    np.testing.assert_allclose(jp.load_prior("prior.json").weights, prior.weights, rtol=1e-6)
+    np.testing.assert_allclose(
+        out["post_mean"], jp.posterior(B, 0, prior, SE, kind="random").mean(), atol=1e-6
+    )
+    np.testing.assert_array_equal(out["selected"], abs(Z) > stats.norm.isf(0.025))
+    assert run("adjust in.csv --prior prior.json").text == out.text
+    monkeypatch.setattr(table, "BATCH_ROWS", 150)
+    np.testing.assert_allclose(run("adjust in.csv")["post_lower"], out["post_lower"], atol=1e-6)
+
+
+def test_the_fixed_kind_alone_is_flat_and_compares_with_winnerscurse(run):
+    out = run(
+        "adjust in.csv --kind fixed --p-threshold 5e-8 --compare --tests 1000",
+        b=[0.04771727, 0.01],
+        se=[0.006568299] * 2,
+    )
+    assert (out["post_mean"][0], out["cond_mle"][0]) == pytest.approx((0.04575084, 0.04709173), abs=1e-6)
+    assert out["fcr_upper"][0] == pytest.approx(0.04771727 + 0.006568299 * stats.norm.isf(0.025 / 1000))
+    assert out["cond_lower"][0] < out["cond_mle"][0] < out["cond_upper"][0]
+    assert out.rows[1]["note"] == "not selected" and np.isnan([out["post_mean"][1], out["cond_mle"][1]]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "selected"),
+    [
+        ("--threshold 3", abs(Z) >= 3),
+        ("--side above", Z >= 1.644854),
+        ("--side above --p-threshold 0.7", stats.norm.sf(Z) <= 0.7),
+        ("--side below --threshold -2", Z <= -2),
+        ("--side below --threshold 2", Z <= -2),
+        ("--threshold cut", abs(Z) >= SE),
+        ("--fdr 0.1", stats.false_discovery_control(2 * stats.norm.sf(abs(Z))) <= 0.1),
+        ("--fdr 0.1 --side below", stats.false_discovery_control(stats.norm.cdf(Z)) <= 0.1),
+        ("--fdr 0.1 --tests 3000", fq.bh([*Z, *np.zeros(2700)], q=0.1).selected[:300]),
+        ("--fdr 1e-40", np.zeros(300, bool)),
+    ],
+)
+def test_selection_options(options, selected, run):
+    np.testing.assert_array_equal(
+        run(f"adjust in.csv {NORMAL} {options}", b=B, se=SE, cut=SE)["selected"], selected
+    )
+
+
+@pytest.fixture
+def no_posterior(monkeypatch):
+    """For tests of what is selected and fitted, which need not wait for a compilation."""
+    monkeypatch.setattr(adjustment.Adjustment, "_posterior", lambda self, b, se, rule: (b,) * 5)
+
+
+@pytest.mark.usefixtures("no_posterior")
+def test_hits_are_noticed_and_fitted_as_truncated(run):
+    hits = Z[abs(Z) > 1.96]
+    out = run("adjust in.csv --save-prior prior.json", z=hits)
+    assert "only hits" in out.summary and "|z| >= 1.96 (p < 0.05)" in out.summary and out["selected"].all()
+    np.testing.assert_allclose(
+        jp.load_prior("prior.json").weights, jp.fit(hits, 1, 1.959964).weights, rtol=1e-4
+    )
+    assert "--tests" in run("adjust in.csv --fdr 0.05", 1).summary
+    np.testing.assert_array_equal(
+        run("adjust in.csv --fdr 0.05 --tests 300")["selected"], fq.bh(Z).selected[abs(Z) > 1.96]
+    )
+    assert "far from passing" in run("adjust in.csv --p-threshold 5e-8", 1).summary
+    assert "only hits" not in run("adjust in.csv --table complete").summary
+
+
+@pytest.mark.usefixtures("no_posterior")
+def test_rounded_hits_are_fitted_by_their_p_values(run):
+    z = 5.46 + np.random.default_rng(0).exponential(0.5, 80)
+    columns = {"b": (z * 0.0027).round(3), "se": [0.003] * 80, "p": 2 * stats.norm.sf(z)}
+    out = run("adjust in.csv --save-prior prior.json", **columns)
+    assert "p < 5e-08" in out.summary and out["selected"].all()
+    np.testing.assert_allclose(jp.load_prior("prior.json").weights, jp.fit(z, 1, 5.45131).weights, atol=1e-4)
+
+
+@pytest.mark.usefixtures("no_posterior")
+def test_a_partly_filtered_table_is_fitted_above_its_cut(run):
+    z = np.random.default_rng(0).normal(0, 2, 1000)
+    z = z[(abs(z) > 1.96) | (np.arange(1000) < 80)]
+    out = run("adjust in.csv --save-prior prior.json", z=z)
+    assert "partly filtered" in out.summary and not out["selected"].all()
+    np.testing.assert_allclose(
+        jp.load_prior("prior.json").weights, jp.fit(z[abs(z) > 1.96], 1, 1.959964).weights, atol=1e-5
+    )
+
+
+def test_a_hit_that_falls_short_has_its_own_z_as_threshold(run):
+    p = [0.05, 5e-8, "NA"]
+    out = run("adjust in.csv --kind fixed --table hits --p-threshold cut", z=[-3, 5, 4], cut=p)
+    expected = jp.posterior([-3, 5], [1.959964, 5], jp.Flat(units="z"), kind="fixed").mean()
+    np.testing.assert_allclose(out["post_mean"][:2], expected, atol=1e-6)
+    assert list(out["selected"]) == [True, True, False] and out.rows[2]["note"] == "threshold is missing"
+
+
+def test_tune_finds_the_threshold_at_which_selection_pays(run):
+    # Under N(0, 2²) the posterior mean 0.8 z saves its own square, and z itself saves 0.6 z².
+    found = json.loads(run("tune --weights 1 --scales 2 --cost 1 --json").text)
+    assert (found["bayes"]["threshold"], found["mle"]["threshold"]) == pytest.approx(
+        (1.25, 0.6**-0.5), abs=1e-5
+    )
+    free = run("tune --weights 1 --scales 2")
+    assert free.text.splitlines()[1].split()[:2] == ["bayes", "0"] and "--cost" in free.summary
+    scaled = json.loads(run("tune in.csv --weights 1 --scales 6 --cost 9 --json", b=[1], se=[3]).text)
+    assert scaled["bayes"]["threshold"] == pytest.approx(1.25, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("adjust missing.csv", "missing.csv: No such file"),
+        ("adjust .", "Is a directory"),
+        ("adjust in.csv -o ./in.csv", "would be overwritten"),
+        ("adjust in.csv --save-prior in.csv", "would be overwritten"),
+        ("adjust in.csv -o out.csv --save-prior out.csv", "same file"),
+        ("adjust in.csv -o nowhere/out.csv", "no folder"),
+        ("adjust in.csv -o out.json", ".parquet"),
+        ("adjust in.csv --weights 1", "go together"),
+        ("adjust in.csv --weights 1,-1 --scales 1,1", "weights must be"),
+        ("adjust in.csv --prior flat --kind random", "--kind fixed"),
+        ("adjust in.csv --p-threshold 5", "at most 1"),
+        ("adjust in.csv --threshold -2", "negative"),
+        ("adjust in.csv --table hits --threshold 3", "far from passing"),
+        ("adjust in.csv --fdr 0.1 --tests 5", "300 usable rows"),
+        ("tune", "give a FILE"),
+        ("tune in.csv --kind fixed", "flat prior"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_output(command, complaint, run):
+    out = run(command, 1, b=B, se=SE)
+    assert complaint in out.summary and not out.text and os.listdir() == ["in.csv"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_output(number, run, monkeypatch):
+    monkeypatch.setattr(adjustment.Adjustment, "apply", lambda *_: signal.raise_signal(number))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(run("adjust in.csv -o out.parquet", 128 + number, b=B, se=SE) and 128 + number)
+    signal.signal(signal.SIGINT, previous)
+    assert stop.value.code == 128 + number and os.listdir() == ["in.csv"]
+
+
+def test_the_cache_is_dropped_where_it_cannot_be_written(tmp_path, monkeypatch):
+    settings = {}
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    cache.keep_compilations()
+    assert settings == {"jax_enable_compilation_cache": False}
+
+
+def test_as_a_process_it_reads_a_pipe_and_keeps_a_cache(tmp_path):
+    command = [sys.executable, "-m", "jaxposi", "adjust", "-", *NORMAL.split()]
+    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run(
+        command, input="z\n5\n", env=environment, capture_output=True, text=True, check=True
+    )
+    assert Output((done.stdout, done.stderr))["post_mean"] == pytest.approx([4])
+    assert list(tmp_path.iterdir())
+
+
+def test_the_version_needs_no_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "jaxposi", "--version"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.startswith("jaxposi 0.") and not {"jax", "numpy", "pyarrow"} & set(done.stderr.split())

@@ -1,0 +1,202 @@
+"""Reading and writing tables, with no statistics involved."""
+
+import csv
+import datetime
+import errno
+import gzip
+import io
+import os
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxposi.interfaces.tables import table as table_module
+from jaxposi.interfaces.tables import workbook
+from jaxposi.interfaces.tables.cells import logarithms, numbers
+from jaxposi.interfaces.tables.reading import open_table
+from jaxposi.interfaces.tables.writing import write_table
+
+CLEAN = "id,b,se\n007,0.50,0.1\nSEPT2,-1e-400,2\n"
+ROWS = [["id", "b", "se"], ["007", "0.50", "0.1"], ["SEPT2", "-1e-400", "2"]]
+
+
+def rows_of(path, **options):
+    with open_table(str(path), **options) as table:
+        return [table.columns, *map(list, zip(*(c.to_pylist() for c in table.read().columns), strict=True))]
+
+
+def saved(folder, content):
+    (folder / "table").write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / "table"
+
+
+def write_rows(path, header, rows):
+    batch = pa.record_batch([pa.array(column) for column in zip(*rows, strict=True)], header)
+    write_table(path, batch.schema, [batch])
+
+
+SAVED_AS = {
+    **{f"separator {mark!r}": CLEAN.replace(",", mark) for mark in (",", "\t", ";", "|", " ", "   ")},
+    "aligned": "   id       b   se \n  007    0.50  0.1 \nSEPT2 -1e-400    2",
+    "quoted and spaced": '"id" "b" "se"\n"007" 0.50 0.1\n"SEPT2" -1e-400 2\n',
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
+    "blank rows": "\n" + CLEAN.replace("\nS", "\n  \n,,\n\nS") + ",,\n\n",
+    "title": "Our results so far,,\n,,\n" + CLEAN,
+    "short title": "Table 2\nExported,today\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "long preamble": "##key=a,b,c\n" * 500 + CLEAN,
+    "savetxt": "# " + CLEAN.replace(",", " "),
+    "gzip in members": gzip.compress(CLEAN[:15].encode()) + gzip.compress(CLEAN[15:].encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(form, tmp_path):
+    assert rows_of(saved(tmp_path, SAVED_AS[form])) == ROWS
+
+
+def test_row_names_from_r_get_an_unnamed_column(tmp_path):
+    assert rows_of(saved(tmp_path, '"b" "se"\n"two  words" 1 2\n"y" 3 4\n')) == [
+        ["", "b", "se"],
+        ["two  words", "1", "2"],
+        ["y", "3", "4"],
+    ]
+
+
+def test_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    assert rows_of("-") == ROWS
+
+
+LONG = CLEAN + "".join(f"row{i},{i},1\n" for i in range(5000))
+BROKEN = {
+    "empty": ("\n\n", "empty"),
+    "long row": (LONG + "x,1,2,3\n", "3 fields: 'x,1,2,3'"),
+    "cut row": (LONG + "x,1", "3 fields: 'x,1'"),
+    "cut aligned row": (LONG.replace(",", "  ") + "x 1", "3 fields: 'x 1'"),
+    "open quote": (CLEAN + 'x,1,"2\ny,3,4\n', "never closed"),
+    "utf-16": (CLEAN.encode("utf-16"), "not UTF-8"),
+    "late latin-1": ((LONG + "é,1,2\n").encode("latin-1"), "not UTF-8"),
+    "cut gzip": (gzip.compress(LONG.encode())[:-500], "[Tt]runcated"),
+    "cut workbook": (b"PK\x03\x04 and no more", "damaged workbook"),
+    "cut parquet": (b"PAR1 and no more", "[Pp]arquet"),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_file_is_refused_by_name(fault, tmp_path):
+    content, complaint = BROKEN[fault]
+    with pytest.raises(ValueError, match=f"cannot read .*table: .*{complaint}"):
+        rows_of(saved(tmp_path, content))
+
+
+def test_batches_are_bounded_and_keep_the_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_module, "BATCH_ROWS", 2000)
+    with open_table(str(saved(tmp_path, LONG))) as table:
+        batches = list(table.batches([1]))
+    assert [len(batch) for batch in batches] == [2000, 2000, 1002]
+    assert pa.concat_batches(batches)["b"].to_pylist()[2:] == list(map(str, range(5000)))
+
+
+def test_the_sheet_with_the_data_is_found(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Made by", "the lab"])
+    data = book.create_sheet("data")
+    for row in (["Title"], [], [None, "day", "b", "se"], [None, datetime.date(2024, 1, 2), 3.0, "#DIV/0!"]):
+        data.append(row)
+    book.save(path := tmp_path / "book.xlsx")
+    assert rows_of(path, expected=["b", "se"])[1][-3:] == ["2024-01-02", "3", "#DIV/0!"]
+    book.copy_worksheet(data)
+    book.save(path)
+    with pytest.raises(ValueError, match=r"data, data Copy.*--sheet"):
+        rows_of(path, expected=["b", "se"])
+    assert rows_of(path, sheet="Sheet") == [["Made by", "the lab"]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.5", "NA", "", "-Inf", "1E3"], [1.5, np.nan, np.nan, -np.inf, 1000]),
+        ([" 1.5 ", "−2", "３", "#DIV/0!", "about 4"], [1.5, -2, 3, np.nan, np.nan]),
+        (["0,5", "1,234", "1.234,5", "1\u00a0234,5", "2,5e-3"], [0.5, 1.234, 1234.5, 1234.5, 0.0025]),
+        (["0.5", "1,234", "1,234.5"], [0.5, 1234, 1234.5]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, expected):
+    np.testing.assert_array_equal(numbers(pa.array(cells), "b"), expected)
+
+
+@pytest.mark.parametrize("cell", ["1,234", "(1.5)", "1.5-"])
+def test_an_ambiguous_number_is_refused(cell):
+    with pytest.raises(ValueError, match="column 'b' holds"):
+        numbers(pa.array(["2", cell]), "b")
+
+
+def test_logarithms_reach_below_float64():
+    found = logarithms(pa.array(["1e-400", "2.5E-320", "0.5", "0", "NA"]), "p")
+    ten = np.log(10)
+    np.testing.assert_allclose(found, [-400 * ten, np.log(2.5) - 320 * ten, np.log(0.5), -np.inf, np.nan])
+
+
+CELLS = st.text('a1.0,;\t"\n=é |', max_size=6) | st.sampled_from(
+    ["007", "1e-400", "0.10", "1e5", "12345678901234567"]
+)
+
+
+@pytest.mark.parametrize("extension", ["csv", "TSV", "tsv.gz", "parquet", "xlsx"])
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(st.just("row"), CELLS, CELLS), min_size=1, max_size=5))
+def test_cells_come_out_as_they_went_in(tmp_path_factory, extension, rows):
+    path = tmp_path_factory.mktemp("out") / f"out.{extension}"
+    write_rows(path, ROWS[0], rows)
+    expected = [ROWS[0], *map(list, rows)]
+    assert rows_of(path, expected=ROWS[0]) == expected
+    if extension == "csv":
+        assert list(csv.reader(io.StringIO(path.read_text("utf-8")))) == expected
+
+
+def test_a_workbook_gets_no_formula_or_link(tmp_path):
+    write_rows(
+        tmp_path / "out.xlsx", ["=head", "b", "c", "d"], [["=1+1", "{=A1}", "https://example.org", "0.25"]]
+    )
+    header, row = openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows
+    assert [(cell.data_type, cell.hyperlink) for cell in (header[0], *row)] == [("s", None)] * 4 + [
+        ("n", None)
+    ]
+
+
+def test_parquet_keeps_its_types_and_gets_distinct_names(tmp_path):
+    write_rows(tmp_path / "out.parquet", ["x", "x", "list"], [[1, 0.5, [1, 2]]])
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [{"x": 1, "x_2": 0.5, "list": [1, 2]}]
+    with open_table(str(tmp_path / "out.parquet")) as table:
+        write_table(tmp_path / "out.csv", table.schema, table.batches())
+    assert (tmp_path / "out.csv").read_text() == 'x,x_2,list\n1,0.5,"[1, 2]"\n'
+
+
+@pytest.mark.parametrize("extension", ["csv", "csv.gz", "parquet", "xlsx"])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))])
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(extension, fault, tmp_path):
+    batch = pa.record_batch({"x": ["1"]})
+
+    def batches():
+        yield batch
+        raise fault
+
+    (path := tmp_path / f"out.{extension}").write_text("old")
+    with pytest.raises(type(fault)):
+        write_table(path, batch.schema, batches())
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+def test_a_table_too_long_for_a_workbook_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "MAX_ROWS", 1)
+    with pytest.raises(ValueError, match="CSV or Parquet"):
+        write_rows(tmp_path / "out.xlsx", ROWS[0], ROWS[1:])
+    assert not list(tmp_path.iterdir())
