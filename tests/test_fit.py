@@ -263,6 +263,11 @@ def test_a_hole_shows_the_cut(cut, rows):
     assert found.kind == "hits" and found.cut == pytest.approx(cut, abs=5 / rows)
 
 
+def test_a_cluster_of_correlated_rows_is_no_cut():
+    random = np.random.default_rng(0)
+    assert filtering(np.append(random.normal(size=20_000), random.normal(5.7, 0.1, 300))).kind == "complete"
+
+
 def test_thinned_and_off_centre_tables_are_told_apart():
     random = np.random.default_rng(0)
     z = random.normal(0, 2, 2000)

@@ -4,13 +4,12 @@ import os
 import tempfile
 import warnings
 
+import jax
 import platformdirs
 
 
 def keep_compilations() -> None:
     """Turns on JAX's cache in `JAX_COMPILATION_CACHE_DIR` or the user's cache folder, if that is writable."""
-    import jax
-
     folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or platformdirs.user_cache_dir("jaxposi")
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The `jaxposi` command. Nothing heavy is imported until a subcommand runs."""
+"""The `jaxposi` command. The table libraries are imported only when a subcommand runs."""
 
 import argparse
 import importlib
@@ -12,11 +12,13 @@ from contextlib import contextmanager
 from types import FrameType
 
 from jaxposi.interfaces import arguments as options
+from jaxposi.interfaces import regress_command
 from jaxposi.interfaces.cache import keep_compilations
 
 _COMMANDS = {
     "adjust": ("correct a table of estimates for selection", options.add_adjust_arguments),
     "tune": ("find the threshold with the least risk", options.add_tune_arguments),
+    "regress": ("select predictors and adjust their coefficients", regress_command.add_arguments),
 }
 
 

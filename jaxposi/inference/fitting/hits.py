@@ -68,7 +68,7 @@ def detect_filtering(histogram: Histogram) -> Filtering:
         # Rounding explains rows a little short of the cut, but not a third of the way down.
         is_sealed = histogram.below(cut * 2 / 3) <= histogram.counts.sum() // 1000
         return Filtering("hits" if is_sealed else "partial", cut)
-    if (cut := _sharpest_edge(histogram, _USUAL_CUTS)) is not None:
+    if (cut := _sharpest_edge(histogram, _USUAL_CUTS, EVIDENCE)) is not None:
         return Filtering("partial", cut)
     cuts = np.array([1.0, 2.0, 4.0])
     low, both = histogram.below(cuts), histogram.below(2 * cuts)
@@ -80,7 +80,8 @@ def estimate_cut(histogram: Histogram) -> float:
     rows, smallest = histogram.counts.sum(), histogram.smallest
     # Rounding, or a few studies with a laxer cut, can leave some rows below the main edge.
     higher = _USUAL_CUTS[(smallest < _USUAL_CUTS) & (histogram.below(_USUAL_CUTS) <= rows / 4)]
-    cut = _sharpest_edge(histogram, np.append(smallest, higher))
+    # That the table was cut is settled, so placing the edge takes less evidence.
+    cut = _sharpest_edge(histogram, np.append(smallest, higher), 10 * EVIDENCE)
     if cut is not None and cut > smallest:
         return cut
     # The least |z| lies above the true cut by about the gap between the lowest rows.
@@ -103,12 +104,14 @@ def _has_hole(histogram: Histogram) -> bool:
     return bool(chances.min() < EVIDENCE / len(ranks))
 
 
-def _sharpest_edge(histogram: Histogram, cuts: Array) -> float | None:
+def _sharpest_edge(histogram: Histogram, cuts: Array, evidence: float) -> float | None:
     """The cut across which the rows most surely become at least twice as dense."""
     width = 0.2 + cuts / 20
     start, middle, end = (histogram.below(np.maximum(cuts + side * width, 0)) for side in (-1, 0, 1))
     low, high = middle - start, end - middle
-    sharp = (2 * low <= high) & (bdtr(low, low + high, 0.5) < EVIDENCE)
+    sharp = (2 * low <= high) & (bdtr(low, low + high, 0.5) < evidence)
+    # A cluster of correlated rows makes a local jump too, but leaves the stretch below it well filled.
+    sharp &= 2 * middle * width <= high * cuts
     # Ranked by a z score, since the p-values underflow on a large table.
     sureness = np.where(sharp, (high - low) / np.sqrt(np.maximum(low + high, 1)), 0)
     return float(cuts[sureness.argmax()]) if sharp.any() else None
