@@ -37,8 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--kind",
         choices=("random", "fixed"),
-        help="random (default): the coefficients are draws from the prior. fixed: they stay put, and the data "
-        "were seen because they selected this model; alone, it means the flat prior",
+        help="random (default): the coefficients are draws from the prior. fixed: they stay put, and the "
+        "data were seen because they selected this model; alone, it means the flat prior",
     )
     add("--prior", metavar="flat|FILE.json", help="the flat prior, or one that was saved")
     add("--weights", type=numbers, metavar="W,W", help="of a mixture of zero-mean normals")

@@ -95,7 +95,7 @@ def search_tree(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.ndar
         if size < max_size:
             for column in first + np.flatnonzero(directions[first:].any(1)):
                 added = directions[column]
-                visit(residuals - np.outer(residuals @ added, added), column + 1, size + 1)
+                visit(residuals - np.outer(residuals @ added, added), int(column) + 1, size + 1)
 
     visit(design.T, 0, 1)
     return largest.astype(float)

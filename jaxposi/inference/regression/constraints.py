@@ -22,6 +22,8 @@ class Constraints(NamedTuple):
     lower: Array
     upper: Array
     inside: Array
+    # Given only if the approximation must also try the signs that the mean favours: where they change.
+    watershed: Array | None = None
 
     def gaps(self) -> np.ndarray:
         """How far each statistic was from changing the model."""
@@ -32,7 +34,9 @@ class Constraints(NamedTuple):
 
     def information(self) -> np.ndarray:
         """A typical curvature of the truncated log likelihood in β. A near miss flattens it."""
-        stiffness = 0.7 / np.maximum(self.gaps(), 1e-4) ** 2
+        # With a free sign the flat stretch ends halfway to the other bound.
+        least = np.where(self.has_free_sign(), 4 / np.maximum(self.upper - self.lower, 1e-4), 1e-4)
+        stiffness = 0.7 / np.maximum(self.gaps(), least) ** 2
         natural = np.linalg.solve(self.correlation, self.loadings)
         return natural.T @ np.linalg.solve(np.linalg.inv(self.correlation) + np.diag(stiffness), natural)
 

@@ -30,7 +30,7 @@ class Design(NamedTuple):
         """The full model's residual standard deviation."""
         if self.residual_df < 1:
             raise ValueError(
-                f"sigma must be given: X has rank {len(self.columns)}, which leaves no rows to estimate it from"
+                f"sigma must be given: X has rank {len(self.columns)}, so no rows are left to estimate it"
             )
         if self.residual_norm <= 1e-12 * np.linalg.norm(self.response):
             raise ValueError(
@@ -77,7 +77,8 @@ def read_response(y: Any, rows: int) -> np.ndarray:
 def reduce_design(X: np.ndarray, y: np.ndarray, names: list[str], fit_intercept: bool) -> Design:
     if min(X.shape) * X.shape[1] > _MAX_REDUCED_VALUES:
         raise ValueError(
-            f"X of shape {X.shape} is too large: min(rows, columns) × columns may be at most {_MAX_REDUCED_VALUES:,}"
+            f"X of shape {X.shape} is too large: "
+            f"min(rows, columns) × columns may be at most {_MAX_REDUCED_VALUES:,}"
         )
     data = np.column_stack([X, y])
     size = np.abs(data).max(0)
@@ -89,7 +90,7 @@ def reduce_design(X: np.ndarray, y: np.ndarray, names: list[str], fit_intercept:
     positions = np.flatnonzero(varies[:-1])
     if positions.size == 0:
         raise ValueError("X must have a column that is not constant")
-    data = np.linalg.qr(data, mode="r") if len(data) > data.shape[1] else data
+    data = np.asarray(np.linalg.qr(data, mode="r")) if len(data) > data.shape[1] else data
     response, lengths = data[:, -1] * size[-1] * varies[-1], np.linalg.norm(data[:, positions], axis=0)
     basis, singular, rotation = np.linalg.svd(data[:, positions] / lengths, full_matrices=False)
     spans = singular > _COLLINEAR

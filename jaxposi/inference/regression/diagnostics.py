@@ -78,4 +78,5 @@ def diagnose(draws: np.ndarray, weights: np.ndarray, simulator_error: float) -> 
         # A few huge weights shrink the deviations that they dominate, so count the weights too.
         ess = min(np.mean(weights * deviation**2) / error, 2 / plain)
         rows.append((ess, _r_hat(values), error**0.5))
-    return Diagnostics(*np.transpose(rows), simulator_error, weights.size)
+    sizes, r_hats, errors = np.transpose(rows)
+    return Diagnostics(sizes, r_hats, errors, simulator_error, weights.size)

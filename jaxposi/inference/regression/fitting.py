@@ -120,8 +120,9 @@ def regression(
         report = sample.diagnostics
 
     model = design.positions[chosen]
-    centres = (
-        (X[:, model].mean(0), y.mean(), len(y) ** -0.5) if fit_intercept else (np.zeros(len(model)), 0.0, 0.0)
+    centred = float(fit_intercept)
+    predictors = Predictors(
+        X[:, model], centred * X[:, model].mean(0), centred * y.mean(), centred / len(y) ** 0.5, tuple(names)
     )
     setting = float(jax.tree.leaves(selection)[0])
     return RegressionFit(
@@ -132,10 +133,10 @@ def regression(
         least_squares=LeastSquares(
             estimate, se, math.inf if is_known else design.residual_df, design.columns
         ),
-        predictors=Predictors(X[:, model], *centres, tuple(names)),
+        predictors=predictors,
         sigma_draws=sigmas,
-        description=f"{type(selection).__name__}({setting:.4g}) selected {len(model)} of {len(names)} columns; "
-        f"{kind} kind, {type(prior).__name__} prior, {len(y):,} rows.",
+        description=f"{type(selection).__name__}({setting:.4g}) selected {len(model)} of {len(names)} "
+        f"columns; {kind} kind, {type(prior).__name__} prior, {len(y):,} rows.",
         jax_dtype=jax_dtype,
     )
 
@@ -176,16 +177,17 @@ def _constraints(design: Design, selection: ColumnRule, signs: np.ndarray, sigma
     rank, size = design.columns.shape
     if size > design.rows:
         raise ValueError(
-            f"kind='fixed' needs more rows than columns, but X has {size} columns: use kind='random' with a proper prior"
+            f"kind='fixed' needs more rows than columns, but X has {size} columns: "
+            "use kind='random' with a proper prior"
         )
     if rank < size:
         raise ValueError(
-            f"kind='fixed' needs independent columns, but {design.collinear_names(np.arange(size))} are collinear: "
-            "drop one, or use kind='random' with a proper prior"
+            f"kind='fixed' needs independent columns, but {design.collinear_names(np.arange(size))} are "
+            "collinear: drop one, or use kind='random' with a proper prior"
         )
     if size > MAX_FIXED_COLUMNS:
         raise ValueError(
-            f"kind='fixed' takes at most {MAX_FIXED_COLUMNS} correlated columns, not {size}: use kind='random'"
+            f"kind='fixed' takes at most {MAX_FIXED_COLUMNS} columns here, not {size}: use kind='random'"
         )
     gram = design.columns.T @ design.columns
     event = selection.event(gram, design.lengths, signs)
@@ -202,6 +204,6 @@ def _check_flat_posterior(design: Design, event: Constraints, sigma_is_known: bo
     needed = 2 * len(event.inside) - event.has_free_sign().sum() + 5
     if not sigma_is_known and design.residual_df < needed:
         raise ValueError(
-            f"a flat prior with unknown sigma needs {needed - design.residual_df} more rows here for the posterior "
-            "to have a variance: give sigma, or use a proper prior"
+            f"a flat prior with unknown sigma needs {needed - design.residual_df} more rows here "
+            "for the posterior to have a variance: give sigma, or use a proper prior"
         )

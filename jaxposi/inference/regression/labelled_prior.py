@@ -80,4 +80,5 @@ def with_labels(prior: Prior) -> LabelledPrior:
             for multiple, share in _LADDER.T:
                 rung = (loc + scale * end if np.isfinite(end) else loc, scale * multiple)
                 rungs[rung] = rungs.get(rung, 0.0) + weight * share / 2
-    return LabelledPrior(np.log(list(rungs.values())), *np.transpose(list(rungs)), prior)
+    locs, scales = np.transpose(list(rungs))
+    return LabelledPrior(np.log(list(rungs.values())), locs, scales, prior)

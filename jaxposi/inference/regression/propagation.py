@@ -18,6 +18,8 @@ from jaxposi.numerics.precision import Array
 UNBOUNDED = 1e40
 _SWEEPS = 3
 _STIFFEST = 1e8
+# The log gain from a free sign is believed up to about this much, and beyond it at this rate.
+_TRUSTED_GAIN, _DISCOUNT = 1.2, 0.15
 
 
 class Gaussian(NamedTuple):
@@ -58,32 +60,51 @@ def _truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array]:
     return jnp.where(is_left, -mean, mean), jnp.clip(variance, 1 / _STIFFEST, 1)
 
 
+class _Update(NamedTuple):
+    """A change to one site, and its rank-one effect along that statistic's `row` of the covariance."""
+
+    row: Array
+    move: Array
+    squeeze: Array
+    pull: Array
+    stiffness: Array
+    log_mass: Array
+
+
+def _refit(q: Gaussian, j: Array, lower: Array, upper: Array) -> _Update:
+    row, at = q.covariance[j], q.mean[j]
+    variance = row[j]
+    centre, free_variance = without_site(at, variance, q.pull[j], q.stiffness[j])
+    spread = jnp.sqrt(free_variance)
+    shift, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
+    new_mean, new_variance = centre + spread * shift, free_variance * ratio
+    site = new_mean / new_variance - at / variance, 1 / new_variance - 1 / variance
+    move, squeeze = (new_mean - at) / variance, (variance - new_variance) / variance**2
+    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site))
+
+
+def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
+    return Gaussian(
+        q.mean + update.move * update.row,
+        q.covariance - jnp.outer(update.squeeze * update.row, update.row),
+        q.pull.at[j].add(update.pull),
+        q.stiffness.at[j].add(update.stiffness),
+        q.log_mass + update.log_mass,
+    )
+
+
 def fit_sites(mean: Array, correlation: Array, lower: Array, upper: Array) -> Gaussian:
     """The Gaussian that stands in for N(mean, correlation) on a box."""
+    size, none = len(mean), jnp.zeros_like(mean)
 
-    def update(step: Array, q: Gaussian) -> Gaussian:
-        j = step % len(mean)
-        row, at, variance = q.covariance[j], q.mean[j], q.covariance[j, j]
-        centre, free_variance = without_site(at, variance, q.pull[j], q.stiffness[j])
-        spread = jnp.sqrt(free_variance)
-        shift, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
-        new_mean, new_variance = centre + spread * shift, free_variance * ratio
-        pull, stiffness = new_mean / new_variance - at / variance, 1 / new_variance - 1 / variance
-        mass = log_site_mass(at, variance, pull, stiffness)
-        # Without the barrier XLA repeats the moments inside each of the updates below.
-        move, squeeze, pull, stiffness, mass, row = lax.optimization_barrier(
-            ((new_mean - at) / variance, (variance - new_variance) / variance**2, pull, stiffness, mass, row)
-        )
-        return Gaussian(
-            q.mean + move * row,
-            q.covariance - jnp.outer(squeeze * row, row),
-            q.pull.at[j].add(pull),
-            q.stiffness.at[j].add(stiffness),
-            q.log_mass + mass,
-        )
+    # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
+    # reading and writing it in one step would copy it.
+    def step(count: Array, state: tuple[Gaussian, _Update]) -> tuple[Gaussian, _Update]:
+        q = _apply(state[0], (count - 1) % size, state[1])
+        return q, _refit(q, count % size, lower, upper)
 
-    none = jnp.zeros_like(mean)
-    return lax.fori_loop(0, _SWEEPS * len(mean), update, Gaussian(mean, correlation, none, none, none[0]))
+    start = Gaussian(mean, correlation, none, none, none[0]), _Update(none, *[none[0]] * 5)
+    return lax.fori_loop(0, _SWEEPS * size + 1, step, start)[0]
 
 
 def one_sided(event: Constraints, is_above: Array) -> tuple[Array, Array]:
@@ -96,23 +117,48 @@ def observed_side(event: Constraints) -> Array:
     return jnp.abs(event.upper) <= jnp.abs(event.lower)
 
 
-def log_probability_at(q: Gaussian, event: Constraints, move: Array, sigma: Array) -> Array:
-    """The approximation from sites fitted to the observed signs.
+def likely_boxes(event: Constraints, mean: Array) -> list[tuple[Array, Array]]:
+    """The sign patterns that the approximation starts from."""
+    favoured = [] if event.watershed is None else [mean > event.watershed]
+    return [one_sided(event, side) for side in (observed_side(event), *favoured)]
 
-    Each statistic in turn gets its true condition back, which counts its other sign too. Fitted
-    sites are stationary, so a small `move` of the mean or change of σ need only shift the bounds.
-    """
-    centre, variance = without_site(q.mean, jnp.diag(q.covariance), q.pull, q.stiffness)
+
+def fit_boxes(event: Constraints, mean: Array, sigma: Array, boxes: list[tuple[Array, Array]]) -> Gaussian:
+    """The sites for each box, along a leading axis."""
+    lower, upper = (jnp.stack(bounds) / sigma for bounds in zip(*boxes, strict=True))
+    return jax.vmap(fit_sites, (None, None, 0, 0))(mean / sigma, event.correlation, lower, upper)
+
+
+def log_probability_at(
+    q: Gaussian, event: Constraints, boxes: list[tuple[Array, Array]], sigma: Array
+) -> Array:
+    """The approximation from the likeliest box, and what each statistic gains by its other sign."""
+    centre, variance = without_site(q.mean, jnp.diagonal(q.covariance, 0, 1, 2), q.pull, q.stiffness)
     spread = jnp.sqrt(variance)
-    lower, upper = (((bound - move) / sigma) / spread for bound in (event.lower, event.upper))
-    own = log_region(centre / spread, lower, upper, event.inside)
-    return q.log_mass + jnp.sum(own - log_site_mass(centre, variance, q.pull, q.stiffness))
+    lower, upper = (
+        jnp.stack([jnp.stack(ends), jnp.broadcast_to(bound, spread.shape)]) / sigma / spread
+        for ends, bound in zip(zip(*boxes, strict=True), (event.lower, event.upper), strict=True)
+    )
+    inside = jnp.stack([jnp.ones_like(event.inside), event.inside])[:, None]
+    in_box, in_event = log_region(centre / spread, lower, upper, inside)
+    # The other sites were not fitted to that sign, and can overstate its gain without limit. Too low
+    # a probability only wastes draws, where too high a one would hide part of the posterior.
+    gain = in_event - in_box
+    gain = _DISCOUNT * gain + (1 - _DISCOUNT) * _TRUSTED_GAIN * jnp.tanh(gain / _TRUSTED_GAIN)
+    sites = log_site_mass(centre, variance, q.pull, q.stiffness)
+    return jnp.max(q.log_mass + jnp.sum(in_box + gain - sites, axis=1))
 
 
 @jax.jit
 def approximate_log_probability(event: Constraints, mean: Array, sigma: Array) -> Array:
     """About `log Pr(event)`, for statistics with this mean. It has first derivatives."""
     fixed_mean, fixed_sigma = lax.stop_gradient((mean, sigma))
-    lower, upper = one_sided(event, observed_side(event))
-    q = fit_sites(fixed_mean / fixed_sigma, event.correlation, lower / fixed_sigma, upper / fixed_sigma)
-    return log_probability_at(q, event, mean - fixed_mean * sigma / fixed_sigma, sigma)
+    boxes = likely_boxes(event, fixed_mean)
+    q = fit_boxes(event, fixed_mean, fixed_sigma, boxes)
+    # Fitted sites are stationary, so the derivative may hold them still while the mean moves.
+    move = mean / sigma - fixed_mean / fixed_sigma
+    moved = q._replace(
+        mean=q.mean + move - jnp.sum(q.covariance * (q.stiffness * move)[:, None], axis=2),
+        log_mass=q.log_mass + jnp.sum((q.pull - q.stiffness * q.mean) * move, axis=1),
+    )
+    return log_probability_at(moved, event, boxes, sigma)

@@ -50,7 +50,7 @@ class RegressionFit(Pytree):
         posterior: The exact `Posterior` if the design is orthogonal and σ is known. Otherwise
             weighted draws, as `posterior.values` and `posterior.weights`.
         sigma: The known σ, or its posterior mean.
-        diagnostics: The sampler's `ess`, `r_hat`, `mcse` and `simulator_error`; `None` if nothing was sampled.
+        diagnostics: The sampler's `ess`, `r_hat`, `mcse` and `simulator_error`; `None` if exact.
     """
 
     model: Array
@@ -91,7 +91,7 @@ class RegressionFit(Pytree):
         )
 
     def fitted_mean(self, X: Any = None) -> Array:
-        """The posterior mean of `X_M β_M` plus the intercept, for new rows with all the columns, or the old."""
+        """The posterior mean of `X_M β_M` plus the intercept, for the rows of X or, by default, the fit's."""
         return self._for_caller(self._centred(X) @ self.posterior.mean() + self.predictors.response_centre)
 
     def fitted_std(self, X: Any = None) -> Array:
@@ -144,7 +144,7 @@ class RegressionFit(Pytree):
         )
 
     def to_frame(self, level: float = 0.95) -> Any:
-        """The estimates, intervals and diagnostics as a pandas data frame. `summary().to_frame()` adds PoSI."""
+        """The estimates, intervals and diagnostics as a data frame. `summary().to_frame()` adds PoSI."""
         return self._table(fraction(level, "level")).to_frame()
 
     def __repr__(self) -> str:

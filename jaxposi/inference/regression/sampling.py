@@ -20,7 +20,8 @@ MAX_R_HAT = 1.02
 _FEWEST_EFFECTIVE_DRAWS = 400
 # The simulator's relative error: what it aims for, what it may not exceed, and its most passes.
 _SIMULATOR_GOAL, _SIMULATOR_LIMIT, _MOST_PASSES = 0.12, 0.35, 24
-_SIMULATOR_BATCH = 32
+# Below this share of effective draws, the weights show that the approximation misses sign patterns.
+_FAIR_EFFICIENCY = 0.3
 
 
 class Sample(NamedTuple):
@@ -37,16 +38,12 @@ def _new_key(rng: np.random.Generator) -> np.ndarray:
 def _weigh(rng: np.random.Generator, event: Constraints, betas: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
     """Each draw's weight, and the squared relative error of its simulated selection probability."""
     means, free_signs = betas @ event.loadings.T - event.observed, bool(event.has_free_sign().any())
-    batches = list(
-        zip(
-            means.reshape(-1, _SIMULATOR_BATCH, means.shape[-1]),
-            sigmas.reshape(-1, _SIMULATOR_BATCH),
-            strict=True,
-        )
-    )
+    size = means.shape[-1]
+    batch = 256 if size <= 6 else 32
+    batches = list(zip(means.reshape(-1, batch, size), sigmas.reshape(-1, batch), strict=True))
     totals = np.zeros((2, sigmas.size))
     for passes in range(1, _MOST_PASSES + 1):
-        results = [simulate_ratio(_new_key(rng), event, *batch, free_signs) for batch in batches]
+        results = [simulate_ratio(_new_key(rng), event, *rows, free_signs) for rows in batches]
         totals += np.concatenate([np.asarray(result) for result in results], axis=1)
         with np.errstate(all="ignore"):
             error = totals[1] / totals[0] ** 2
@@ -91,6 +88,11 @@ def sample_posterior(
                 "the posterior could not be evaluated: check that the prior suits the data's scale"
             )
         report = diagnose(targets, weights, float(np.sqrt(np.average(errors, weights=weights))))
+        event = target.event
+        is_uneven = weights.mean() ** 2 < _FAIR_EFFICIENCY * np.mean(weights**2)
+        if is_uneven and event is not None and event.watershed is None and event.has_free_sign().any():
+            finer = target._replace(event=event._replace(watershed=(event.lower + event.upper) / 2))
+            return sample_posterior(rng, finer, prior, projection, ess, max_draws)
         _check_simulator(report)
         shortfall = max(ess / report.ess.min(), (report.r_hat.max() - 1) / (MAX_R_HAT - 1))
         hopeless = (
@@ -116,7 +118,8 @@ def _check_simulator(report: Diagnostics) -> None:
 def _check_chains(report: Diagnostics, fewest: int) -> None:
     if report.r_hat.max() > MAX_R_HAT or report.ess.min() < fewest:
         raise ConvergenceError(
-            f"the chains did not converge in {report.draws:,} draws: R-hat is {report.r_hat.max():.3f} (at most "
-            f"{MAX_R_HAT} is needed) and the effective sample size {report.ess.min():.0f} (at least {fewest}). "
+            f"the chains did not converge in {report.draws:,} draws: R-hat is {report.r_hat.max():.3f} "
+            f"(at most {MAX_R_HAT} is needed) and the effective sample size {report.ess.min():.0f} "
+            f"(at least {fewest}). "
             "Raise max_draws, drop nearly collinear columns, or use a less extreme prior"
         )

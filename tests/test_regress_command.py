@@ -1,0 +1,58 @@
+"""`jaxposi regress`, from a file to the table of coefficients."""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxposi.interfaces import regress_command
+
+
+def regress(path, *options):
+    parser = argparse.ArgumentParser()
+    regress_command.add_arguments(parser)
+    regress_command.run(parser.parse_args([str(path), "--ess", "500", *map(str, options)]))
+
+
+@pytest.fixture
+def table():
+    rng = np.random.default_rng(0)
+    dose, age = rng.normal(size=(2, 40))
+    outcome = np.where(np.arange(40) == 3, np.nan, dose + 0.1 * age + rng.normal(size=40))
+    return pd.DataFrame(
+        {"id": [f"p{row}" for row in range(40)], "dose": dose, "age": age, "outcome": outcome}
+    )
+
+
+@pytest.mark.parametrize("options", [(), ("--lasso", 2, "--weights", "0.9,0.1", "--scales", "0.2,4")])
+def test_results_follow_the_columns_units(table, tmp_path, capsys, options):
+    results = []
+    for units in [1, 1, 1], [1e3, 1e-4, 1e5]:
+        table.assign(**(table[["dose", "age", "outcome"]] * units)).to_csv(tmp_path / "in.csv")
+        regress(tmp_path / "in.csv", "--response", "outcome", "-o", tmp_path / "out.csv", *options)
+        results.append(pd.read_csv(tmp_path / "out.csv", index_col="term"))
+    assert results[0].index.tolist() == results[1].index.tolist() == ["dose"]
+    assert results[0].post_lower.item() < 1 < results[0].post_upper.item()
+    assert abs(results[1].post_mean.item() / 100 - results[0].post_mean.item()) < 5 * results[0].mcse.item()
+    printed = capsys.readouterr()
+    assert all(word in printed.out for word in ("naive", "adjusted", "PoSI", "dose"))
+    assert "'id'" in printed.err
+    assert "1 of 40 rows" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--response", "weight"], "no column is named 'weight'.*'dose'"),
+        (["--response", "id"], "'id' must hold numbers"),
+        (["--response", "outcome", "--predictors", "outcome"], "is the response"),
+        (["--response", "outcome", "--exclude", "dose", "age"], "no numeric column"),
+        (["--response", "outcome", "--sigma", "0"], "--sigma"),
+        (["--response", "outcome", "--level", "95"], "--level"),
+    ],
+)
+def test_bad_options_are_named(table, tmp_path, options, message):
+    table.to_csv(tmp_path / "in.csv", index=False)
+    with pytest.raises(ValueError, match=message):
+        regress(tmp_path / "in.csv", *options)
