@@ -79,11 +79,11 @@ def test_no_optimiser_finds_better_weights(rule, units):
 
 @pytest.mark.parametrize("threshold", [None, 2.0])
 def test_a_planted_prior_is_recovered(threshold):
-    _, b, se = draw(1_500_000)
-    kept = abs(b / se) >= (threshold or 0)
-    prior = jp.fit(b[kept], se[kept], threshold, units="effect")
-    z = np.linspace(2, 12, 50)
-    assert shift_in_se(prior, jp.NormalMixture([0.8, 0.15, 0.05], [1e-9, 1, 4]), z, np.ones(50)) < 0.06
+    # The planted scales lie on the grid, which starts at 0.1 and rises by factors of √2.
+    random, shares, scales = np.random.default_rng(0), [0.8, 0.15, 0.05], [0, 0.8, 3.2]
+    z = random.normal(0, np.hypot(1, random.choice(scales, 1_000_000, p=shares)))
+    prior = jp.fit(z[abs(z) >= (threshold or 0)], selection=threshold)
+    assert shift_in_se(prior, jp.NormalMixture(shares, scales), np.linspace(2, 10, 50), np.ones(50)) < 0.06
 
 
 @pytest.mark.parametrize("units", ["effect", "z"])

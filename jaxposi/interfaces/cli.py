@@ -1,6 +1,7 @@
 """The `jaxposi` command. The table libraries are imported only when a subcommand runs."""
 
 import argparse
+import gc
 import importlib
 import importlib.metadata
 import os
@@ -38,9 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
         with _unwinding_on_signals():
+            command = importlib.import_module(f"jaxposi.interfaces.{arguments.command}_command")
             if argv is None:
                 keep_compilations()
-            importlib.import_module(f"jaxposi.interfaces.{arguments.command}_command").run(arguments)
+                gc.freeze()  # spares tracing and exit from walking every imported object
+            command.run(arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:  # the reader has seen enough, as `head` does
