@@ -1,4 +1,4 @@
-"""Data from each kind's own truncated model, drawn without the library's sampler or simulator."""
+"""Regression problems with known answers, made without the library's sampler or simulator."""
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
@@ -6,11 +6,34 @@ from scipy.special import log_ndtr, ndtri_exp
 import jaxposi as jp
 
 SPARSE = jp.NormalMixture([0.9, 0.1], [0.2, 2.0])
+UNIT = jp.NormalMixture([0.5, 0.5], [1.0, 1.0])
+
+# Prior, kind, rule at 2, correlation, Xᵀy, then means and standard deviations by two-dimensional quadrature.
+REFERENCE = [
+    (SPARSE, "fixed", jp.Screen, 0.6, (3.2, 1.5), [0.709537], [1.092361]),
+    (SPARSE, "fixed", jp.Screen, 0.6, (4, 2.3), [1.275246, 0.0313], [1.409792, 0.363227]),
+    (SPARSE, "fixed", jp.Lasso, -0.4, (3.6, -1), [0.615258], [1.147125]),
+    (SPARSE, "random", jp.Screen, 0.6, (3.2, 1.5), [1.850217], [1.323058]),
+    (SPARSE, "random", jp.Screen, 0.6, (4, 2.3), [3.007478, 0.064093], [1.131348, 0.394406]),
+    (SPARSE, "random", jp.Lasso, -0.4, (3.6, -1), [2.533207], [1.233841]),
+    (UNIT, "fixed", jp.Screen, 0.6, (3.2, 1.5), [1.29058], [0.838526]),
+    (UNIT, "fixed", jp.Screen, 0.6, (4, 2.3), [1.405247, 0.005388], [0.7745, 0.79966]),
+    (UNIT, "fixed", jp.Lasso, -0.4, (3.6, -1), [1.055091], [0.936903]),
+    (UNIT, "random", jp.Screen, 0.6, (3.2, 1.5), [1.689011], [0.741249]),
+    (UNIT, "random", jp.Screen, 0.6, (4, 2.3), [1.818681, 0.604396], [0.741249, 0.741249]),
+    (UNIT, "random", jp.Lasso, -0.4, (3.6, -1), [1.829167], [0.721688]),
+]
 
 
 def with_gram(gram):
     """A square design with this Gram matrix."""
     return np.linalg.cholesky(gram).T
+
+
+def fit_pair(rho, scores, rule, prior, kind, **options):
+    X = with_gram([[1, rho], [rho, 1]])
+    y = np.linalg.solve(X.T, scores)
+    return jp.regression(X, y, rule, prior, kind=kind, sigma=1, fit_intercept=False, **options)
 
 
 def autoregressive(size, correlation):
