@@ -1,21 +1,59 @@
 """Bayesian post-selection inference in JAX."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from jaxposi.inference.fitting.fit import fit
+from jaxposi.inference.fitting.likelihood import log_likelihood
+from jaxposi.inference.integrators import GaussHermite, Grid
+from jaxposi.inference.joint import (
+    adjusted_prior_logpdf,
+    joint_logpdf,
+    selection_probability,
+    truncated_logpdf,
+)
+from jaxposi.inference.posterior import Posterior, posterior
+from jaxposi.inference.regression.diagnostics import ConvergenceError
+from jaxposi.inference.regression.fitting import regression
+from jaxposi.inference.regression.result import RegressionFit
+from jaxposi.inference.risk import Risk, risk
+from jaxposi.inference.simulation import simulate
+from jaxposi.inference.tuning import Tuning, tune
+from jaxposi.model.column_rules import Lasso, Screen
+from jaxposi.model.priors import CustomPrior, Flat, LaplaceMixture, NormalMixture, Prior, StudentT
+from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
+from jaxposi.storage import load_prior, save_prior
 
-if TYPE_CHECKING:
-    from jaxposi._public import *  # noqa: F403
-
-
-# The names load on first use, so that `jaxposi --help` does not wait for JAX.
-def __getattr__(name: str) -> Any:
-    if name == "__all__" or not name.startswith("_"):
-        public = importlib.import_module("jaxposi._public")
-        globals().update({known: getattr(public, known) for known in public.__all__}, __all__=public.__all__)
-    if name not in globals():
-        raise AttributeError(f"module 'jaxposi' has no attribute {name!r}")
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __getattr__("__all__")
+__all__ = [
+    "Above",
+    "Below",
+    "Between",
+    "ConvergenceError",
+    "CustomPrior",
+    "Flat",
+    "GaussHermite",
+    "Grid",
+    "LaplaceMixture",
+    "Lasso",
+    "NormalMixture",
+    "Outside",
+    "Posterior",
+    "Prior",
+    "RegressionFit",
+    "Risk",
+    "Rule",
+    "Screen",
+    "StudentT",
+    "Tuning",
+    "adjusted_prior_logpdf",
+    "fit",
+    "joint_logpdf",
+    "load_prior",
+    "log_likelihood",
+    "posterior",
+    "regression",
+    "risk",
+    "save_prior",
+    "selection_probability",
+    "simulate",
+    "threshold_from_p",
+    "truncated_logpdf",
+    "tune",
+]
