@@ -41,9 +41,6 @@ class Integrand(NamedTuple):
     def is_log_concave(self) -> bool:
         return self.prior.smoothness == "quadratic"
 
-    def exponent(self, t: Array) -> Array:
-        return self.prior.log_shape(t / self.scale) + self.tilt.envelope(t)
-
     def _quadratic_change(self, origin: Array, t: Array) -> Array:
         inverse = 1 / self.scale
         return (t - origin) * inverse * (self.slope - self.curvature * inverse * (t + origin) / 2)

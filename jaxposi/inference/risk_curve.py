@@ -73,6 +73,7 @@ def strictness(place: Array) -> Array:
     return _KNEE * jnp.sinh(place)
 
 
+@jax.jit
 def stand_ins(se: Array) -> tuple[Array, Array]:
     """A few standard errors, and weights that reproduce a mean over all the usable ones."""
     usable = jnp.isfinite(se) & (se > 0)

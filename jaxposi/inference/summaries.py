@@ -103,7 +103,7 @@ class Summary(RowJob):
 
 def _allowed(like: Array) -> float:
     """A table's share of the promised error in a mean, in standard errors."""
-    return by_precision(like, 6e-8, 4e-5)
+    return by_precision(like, 7e-8, 4e-5)
 
 
 def _rounding(value: Array) -> Array:

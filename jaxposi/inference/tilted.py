@@ -140,27 +140,31 @@ class Tilted(NamedTuple):
     def _integrate(self, piece: Pieces, lower: Array, upper: Array, integrator: Integrator) -> Moments:
         tilt, lower, upper = self.tilt.shifted(piece.loc), lower - piece.loc, upper - piece.loc
         is_point, holds_point = piece.scale == 0, (lower <= 0) & (upper >= 0)
-        scale = jnp.where(is_point, 1, jnp.maximum(piece.scale, by_precision(piece.scale, 1e-100, 1e-15)))
+        sliver = by_precision(piece.scale, 1e-100, 1e-15)
+        scale = jnp.where(is_point, 1, jnp.maximum(piece.scale, sliver))
         own_lower, own_upper = _stretch(piece.lower, scale), _stretch(piece.upper, scale)
         # On a tie the caller's end wins, so that the piece beside a kink takes its whole derivative.
         lower, upper = (
             jnp.where(lower >= own_lower, lower, own_lower),
             jnp.where(upper <= own_upper, upper, own_upper),
         )
-        integrand = Integrand(
-            self.prior, tilt, scale, lower, jnp.where(is_point, -jnp.inf, upper), piece.curvature, piece.slope
-        )
+        # A point mass is integrated as a sliver, which spares compiling the tilt a second time.
+        lower, upper = jnp.where(is_point, 0, lower), jnp.where(is_point, holds_point * sliver, upper)
+        integrand = Integrand(self.prior, tilt, scale, lower, upper, piece.curvature, piece.slope)
         window = integrand.window()
         part = _guard(integrator.integrate(integrand, window), integrand, window)
 
+        of_prior = jnp.where(is_point, 0, self.prior.log_shape(window.peak / scale))
         exponent = jnp.where(
-            is_point, tilt.envelope(jnp.zeros_like(scale)), integrand.exponent(window.peak) + part.exponent
+            part.factor == 0, -jnp.inf, of_prior + tilt.envelope(window.peak) + part.exponent
         )
-        factor = jnp.where(
-            is_point, jnp.where(holds_point, tilt.factor(jnp.zeros_like(scale)), 0), part.factor / scale
+        factor = piece.weight * part.factor / jnp.where(is_point, sliver, scale)
+        return Moments(
+            exponent,
+            factor,
+            piece.loc + jnp.where(is_point, 0, window.peak + part.mean),
+            jnp.where(is_point, 0, part.var),
         )
-        exponent = jnp.where(factor == 0, -jnp.inf, exponent)
-        return Moments(exponent, piece.weight * factor, piece.loc + (window.peak + part.mean), part.var)
 
 
 def _stretch(end: Array, scale: Array) -> Array:

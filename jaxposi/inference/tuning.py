@@ -171,8 +171,6 @@ def tune(
         raise ValueError(f"optimizer must be an optax optimiser such as optax.adam(0.1), not {optimizer!r}")
 
     def run(loss: Loss, se: Array, cost: Array, limit: Array) -> Tuning:
-        return _finish(
-            side, optimizer, *_search(kind == "fixed", side, loss, jax.jit(stand_ins)(se), cost, limit)
-        )
+        return _finish(side, optimizer, *_search(kind == "fixed", side, loss, stand_ins(se), cost, limit))
 
     return call_in_precision(run, loss, se, cost, limit)

@@ -1,10 +1,13 @@
 """Elementwise root finding, with derivatives from the implicit function theorem."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxposi.numerics.precision import Array, by_precision
 
@@ -38,18 +41,35 @@ def find_root(
     Returns:
         The roots; NaN where the function is NaN or no root was found.
     """
-    tolerance, rounding = by_precision(start, 1e-11, 1e-5), 4 * jnp.finfo(start.dtype).eps
-    scale, lower, upper = (
-        lax.stop_gradient(jnp.broadcast_to(value, start.shape).astype(start.dtype))
-        for value in (scale, lower, upper)
-    )
+    search = [
+        jnp.broadcast_to(value, start.shape).astype(start.dtype) for value in (start, scale, lower, upper)
+    ]
+    margin = stops = None
     if jumps is not None:
-        margin = lax.stop_gradient(rounding * jnp.abs(jumps) + 1e-30)
-        stops = lax.stop_gradient(jnp.concatenate([jumps - margin, jumps + margin]))
+        margin = _rounding(start) * jnp.abs(jumps) + 1e-30
+        stops = jnp.concatenate([jumps - margin, jumps + margin])
+    # Tracing turns what the function closes over into arguments, which a derivative rule can see.
+    traced = jax.make_jaxpr(function)(start)
+    root = _root(traced.jaxpr, list(traced.consts), lax.stop_gradient((*search, stops)))
+    if jumps is None:
+        return root
+    on_jump = jnp.abs(root - jumps) <= 4 * margin
+    count = on_jump.sum(0).astype(root.dtype)
+    return jnp.where(count > 0, jnp.where(on_jump, jumps, 0).sum(0) / jnp.maximum(count, 1), root)
+
+
+def _rounding(like: Array) -> float:
+    return 4 * float(jnp.finfo(like.dtype).eps)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Array:
+    start, scale, lower, upper, stops = search
+    tolerance, rounding = by_precision(start, 1e-11, 1e-5), _rounding(start)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, low, high, reach, last, done, count = state
-        value, slope = function(x)
+        value, slope = jax.core.eval_jaxpr(jaxpr, parameters, x)
         rising = value < 0
         low, high = jnp.where(rising, x, low), jnp.where(rising, high, x)
         newton = jnp.where(slope > 0, jnp.abs(value / slope), jnp.inf)
@@ -63,7 +83,7 @@ def find_root(
         stalled = (newton >= width) | jnp.isfinite(width) & (newton > 0.7 * last) & (count % 2 == 1)
         length = jnp.minimum(jnp.where(stalled & ~converged, width / 2, newton), reach)
         following = jnp.where(rising, x + length, x - length)
-        if jumps is not None:
+        if stops is not None:
             following = jnp.where(
                 rising,
                 jnp.minimum(following, jnp.where(stops > x, stops, jnp.inf).min(0)),
@@ -74,20 +94,22 @@ def find_root(
         finished = done | converged | collapsed | jnp.isnan(following)
         return jnp.where(done, x, following), low, high, reach, newton, finished, count + 1
 
-    def solve(_: Callable[[Array], Array], guess: Array) -> Array:
-        state = (guess, lower, upper, scale, jnp.full_like(guess, jnp.inf), jnp.zeros(guess.shape, bool), 0)
-        x, *_rest, done, _count = lax.while_loop(lambda s: ~s[-2].all() & (s[-1] < MAX_STEPS), step, state)
-        return jnp.where(done, x, jnp.nan)
+    state = (start, lower, upper, scale, jnp.full_like(start, jnp.inf), jnp.zeros(start.shape, bool), 0)
+    x, *_, done, _ = lax.while_loop(lambda state: ~state[-2].all() & (state[-1] < MAX_STEPS), step, state)
+    return jnp.where(done, x, jnp.nan)
 
-    root = lax.custom_root(
-        lambda x: function(x)[0],
-        lax.stop_gradient(start),
-        solve,
-        lambda linear, y: y / linear(jnp.ones_like(y)),
-    )
-    if jumps is None:
-        return root
-    on_jump = jnp.abs(root - jumps) <= 4 * margin
-    return jnp.where(
-        on_jump.any(0), jnp.where(on_jump, jumps, 0).sum(0) / on_jump.sum(0).astype(root.dtype), root
-    )
+
+@functools.partial(_root.defjvp, symbolic_zeros=True)
+def _root_jvp(jaxpr: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    root, parameters = _root(jaxpr, *primals), primals[0]
+    moving = {
+        index: change for index, change in enumerate(tangents[0]) if not isinstance(change, SymbolicZero)
+    }
+
+    def at_root(moved: dict[int, Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(
+            jaxpr, [moved.get(index, old) for index, old in enumerate(parameters)], root
+        )
+
+    (_, slope), (change, _) = jax.jvp(at_root, ({index: parameters[index] for index in moving},), (moving,))
+    return root, -change / slope

@@ -82,14 +82,17 @@ def _fit(values: Any, tolerances: Any, dimensions: int) -> tuple[Array, Array]:
     return coefficients.reshape(*coefficients.shape[:2], -1), errors
 
 
-def _halve(cells: _Cells, errors: Array, bins: np.ndarray) -> tuple[Array, Array]:
-    """Which cells are worth halving, and where each one's second half starts, from its own start."""
+def _halve(cells: _Cells, errors: Array, bins: np.ndarray) -> tuple[Array, _Cells]:
+    """Which cells are worth halving; and all the first halves, followed by all the second."""
     # Where values are not finite there is no blame to go by, so the longest side is halved.
     blame = jnp.where(jnp.isfinite(errors), errors, (cells.size / bins).astype(errors.dtype))
-    axis = jnp.where(cells.size > 1, blame, -1).argmax(1)
+    is_cut = jnp.where(cells.size > 1, blame, -1).argmax(1)[:, None] == jnp.arange(len(bins))
     hopeless = jnp.where(cells.size > 1, 0, blame).sum(1) > jnp.maximum(1, blame.sum(1) / 2)
     splits = (errors.sum(1) > 1) & (cells.size > 1).any(1) & ~hopeless
-    return splits, jnp.where(axis[:, None] == jnp.arange(len(bins)), cells.size // 2, 0)
+    cut = jnp.where(is_cut, cells.size // 2, 0)
+    halves = cells._replace(size=cells.size - cut)
+    second = halves._replace(start=cells.start + cut)
+    return splits, jax.tree.map(lambda *pair: jnp.concatenate(pair), halves, second)
 
 
 def _paint(cells: _Cells, finished: Array, branches: int) -> Array:
@@ -131,7 +134,7 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
         tally = jnp.zeros(len(candidates.branch), jnp.int32).at[choice].add(jnp.int32(choice >= 0))
         worth = tally.astype(dtype) * rows_per_sample >= 1.5 * points.shape[1]
         slot = count + jnp.cumsum(worth, dtype=jnp.int32) - 1
-        worth &= slot < capacity - group
+        worth &= slot < capacity
         slot = jnp.where(worth, slot, capacity)
         cells = jax.tree.map(lambda old, new: old.at[slot].set(new, mode="drop"), cells, candidates)
         owner = jnp.where((choice >= 0) & worth[choice], slot[choice], 0)
@@ -141,27 +144,22 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
         """Fit the cells from `first` to `count`, and queue the halves of those that fail."""
         cells, first, count, owner, fits = state
 
-        def fit_group(index: Array, fits: tuple[Array, Array]) -> tuple[Array, Array]:
-            at = first + index * group
+        def fit_group(step: Array, fits: tuple[Array, Array]) -> tuple[Array, Array]:
             # The last group is filled up with repeats, which are as quick as the cell they copy.
-            chosen = jnp.minimum(at + jnp.arange(group), count - 1)
-            fitted = _fit(*evaluate(jax.tree.map(lambda field: field[chosen], cells)), dimensions)
-            return jax.tree.map(
-                lambda old, new: lax.dynamic_update_slice_in_dim(old, new, at, 0), fits, fitted
-            )
+            chosen = jnp.minimum(first + step * group + jnp.arange(group), count - 1)
+            fitted = _fit(*evaluate(_Cells(*(field[chosen] for field in cells))), dimensions)
+            return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fitted)
 
         fits = lax.fori_loop(0, (count - first + group - 1) // group, fit_group, fits)
-        splits, cut = _halve(cells, fits[1], bins)
-        starts = jnp.concatenate([cells.start, cells.start + cut])
-        halves = _Cells(jnp.tile(cells.branch, 2), starts, jnp.tile(cells.size - cut, (2, 1)))
-        in_second = (jnp.stack(sample_bins, 1) >= starts[capacity + owner]).all(1)
+        splits, halves = _halve(cells, fits[1], bins)
+        in_second = (jnp.stack(sample_bins, 1) >= halves.start[capacity + owner]).all(1)
         choice = jnp.where((owner > 0) & splits[owner], owner + capacity * jnp.int32(in_second), -1)
         cells, new_count, owner = admit(cells, count, halves, choice)
         return cells, count, new_count, owner, fits
 
     # Cell 0 stays empty, and stands for "no cell".
     roots = _roots(job.branches(), bins)
-    cells = jax.tree.map(lambda field: jnp.ones((capacity, *field.shape[1:]), jnp.int32), roots)
+    cells = jax.tree.map(lambda field: jnp.ones((capacity, *field.shape[1:]), field.dtype), roots)
     choice = jnp.where(within, sample_branch * _FIRST_CELLS + sample_bins[0] // roots.size[0, 0], -1)
     cells, count, owner = admit(cells, jnp.int32(1), roots, choice)
 
@@ -178,11 +176,9 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
         owner,
         (coefficients, jnp.full((capacity, dimensions), jnp.inf, dtype)),
     )
-    cells, _, count, _, (coefficients, errors) = lax.while_loop(
-        lambda state: state[1] < state[2], refine, state
-    )
+    cells, *_, (coefficients, errors) = lax.while_loop(lambda state: state[1] < state[2], refine, state)
 
-    finished = (errors.sum(1) <= 1) & (jnp.arange(capacity) < count)
+    finished = errors.sum(1) <= 1
     centres, half_widths = _frames(job, cells, dtype)
     return Table(
         ruler,
