@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -147,6 +148,25 @@ def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
                 (below + parts[:, 0] * (truth >= 0) >= 0.025) & (below + parts[:, 0] * (truth > 0) <= 0.975)
             )
     assert np.mean(covered) >= 0.9
+
+
+def test_agreement_with_ashr():
+    folder = Path(__file__).parent / "reference"
+    rows, theirs = (
+        np.genfromtxt(folder / f"ashr_{name}.csv", delimiter=",", names=True) for name in ("rows", "prior")
+    )
+    b, se, prior = rows["b"], rows["se"], jp.NormalMixture(theirs["weight"], theirs["scale"])
+    post = jp.posterior(b, 0, prior, se, kind="random")
+    for name, ours in {
+        "mean": post.mean(),
+        "sd": post.std(),
+        "lfsr": post.lfsr(),
+        "lfdr": post.lfdr(),
+    }.items():
+        np.testing.assert_allclose(ours, rows[name], atol=1e-7, rtol=0)
+    assert jp.log_likelihood(b, prior, se) == pytest.approx(-3107.93475796, abs=1e-6)
+    fitted = jp.fit(b, se, units="effect")
+    assert plain_log_likelihood(fitted.weights, spreads(fitted, se), b, se) > -3107.93475796 - 3
 
 
 def test_rounded_hits_are_not_taken_for_nulls():

@@ -3,6 +3,7 @@
 import datetime
 import math
 import tempfile
+import traceback
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
@@ -89,6 +90,7 @@ def write_workbook(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Recor
             with xlsxwriter.Workbook(file, options) as book:
                 _fill(book.add_worksheet(), schema, batches)
         except FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # lets the unfinished archive close now
             raise error.args[0] from None
 
 
