@@ -68,8 +68,8 @@ def detect_filtering(histogram: Histogram) -> Filtering:
         # Rounding explains rows a little short of the cut, but not a third of the way down.
         is_sealed = histogram.below(cut * 2 / 3) <= histogram.counts.sum() // 1000
         return Filtering("hits" if is_sealed else "partial", cut)
-    if (cut := _sharpest_edge(histogram, _USUAL_CUTS, EVIDENCE)) is not None:
-        return Filtering("partial", cut)
+    if (edge := _sharpest_edge(histogram, _USUAL_CUTS, EVIDENCE)) is not None:
+        return Filtering("partial", edge)
     cuts = np.array([1.0, 2.0, 4.0])
     low, both = histogram.below(cuts), histogram.below(2 * cuts)
     return Filtering("partial" if bdtr(low, both, 0.5).min() < EVIDENCE / len(cuts) else "complete")

@@ -29,7 +29,7 @@ class _LogMarginal(Summary):
         return log_density - self._log_selected(posterior, row)
 
     def _log_selected(self, posterior: Tilted, row: Row) -> Array:
-        z, rule = posterior.tilt.z, as_rule(0.0) if row.rule is None else row.rule
+        z, rule = row.b / row.se, as_rule(0.0) if row.rule is None else row.rule
         lower, upper, _ = admitting_bounds(z, *row.bounds(z), rule.inside)
         if isinstance(posterior.prior, NormalMixture):
             pieces = posterior.pieces()
