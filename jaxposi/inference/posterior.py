@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 
 from jaxposi.inference import summaries
+from jaxposi.inference.frames import data_frame
 from jaxposi.inference.integrators import GaussHermite, Integrator
 from jaxposi.model.priors import NormalMixture, Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
@@ -106,6 +107,21 @@ class Posterior(Pytree):
     def sample(self, key: Array, n: int) -> Array:
         """`n` independent draws for each row, along a new first axis. They are differentiable."""
         return self._summarise(summaries.Quantile, n=normal_draws(key, n, self.shape, self))
+
+    def to_frame(self, level: float = 0.95) -> Any:
+        """A pandas data frame of the inputs and the main summaries, with a row for each posterior."""
+        (mean, var), (lower, upper) = self.moments(), self.interval(level)
+        return data_frame(
+            b=self.b,
+            se=self.se,
+            **vars(self.selection),
+            selected=self.selected,
+            post_mean=mean,
+            post_sd=var**0.5,
+            post_lower=lower,
+            post_upper=upper,
+            lfsr=self.lfsr(),
+        )
 
     def _summarise(self, summary: type[summaries.Summary], **argument: Array) -> Any:
         shape = broadcast_shape(b=self.b, se=self.se, selection=self.selection, **argument)

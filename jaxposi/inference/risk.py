@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxposi.inference.frames import data_frame
 from jaxposi.inference.tilted import Tilted, integration_cost
 from jaxposi.inference.tilts import Acceptance, Likelihood, Unadjusted
 from jaxposi.model.priors import Prior, check_prior
@@ -36,6 +37,10 @@ class Risk(Pytree):
     estimation_error: Array
     total: Array
     false_sign_rate: Array
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with a row for each threshold."""
+        return data_frame(**vars(self))
 
 
 class Setting(NamedTuple):

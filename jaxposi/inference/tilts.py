@@ -33,7 +33,7 @@ def _zones(edges: list[Array], targets: list[Array], curved: list[Array]) -> Zon
 
 
 def _width_among_bounds(t: Array, lower: Array, upper: Array, curved_within: Array, bell: Array) -> Array:
-    """The widest panel from t, where the envelope is a bell on one side of each bound and straight on the other."""
+    """The widest panel from t, for an envelope that turns from a bell to a line at each bound."""
     within = (t >= lower) & (t < upper)
     to_bell = jnp.where(t < lower, lower - t, jnp.where(within, upper - t, jnp.inf))
     graded = jnp.minimum(width_near_pole(t, lower, _BOUND_POLE), width_near_pole(t, upper, _BOUND_POLE))

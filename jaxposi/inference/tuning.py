@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risk import Loss, Risk, as_cost, as_loss
 from jaxposi.inference.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
 from jaxposi.model.priors import Prior
@@ -39,6 +40,12 @@ class Tuning(Pytree):
     risk: Risk
     converged: Array
     feasible: Array
+
+    def to_frame(self) -> Any:
+        """A pandas data frame with the threshold, its risk and the two flags."""
+        return data_frame(
+            threshold=self.threshold, **vars(self.risk), converged=self.converged, feasible=self.feasible
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -22,7 +22,12 @@ def as_array(value: Any, name: str) -> Array:
                 value = value.astype(float).filled(np.nan)
             if value is None:
                 raise TypeError("got None")
-            value = np.asarray(value)
+            # A pandas column of objects marks gaps with pd.NA, which NumPy cannot convert.
+            value = np.asarray(
+                value.where(value.notna(), np.nan)
+                if hasattr(value, "notna") and value.dtypes is np.dtype(object)
+                else value
+            )
             if value.dtype.kind not in "fiubcmM":
                 value = value.astype(float)
         except (TypeError, ValueError) as error:

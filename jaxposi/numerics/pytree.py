@@ -1,14 +1,24 @@
 """The base class of priors, rules and results."""
 
 import dataclasses
+import textwrap
 from typing import Any, dataclass_transform
 
 import jax
+import numpy as np
 
 
 def static(**options: Any) -> Any:
     """A field that is part of the tree's structure: hashable, and never traced."""
     return dataclasses.field(metadata={"static": True}, **options)
+
+
+def _show(value: Any) -> str:
+    is_local = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and value.size <= 1000
+    if not (is_local or isinstance(value, np.ndarray | np.generic)):
+        return repr(value)
+    digits: Any = {"float_kind": "{:.6g}".format}
+    return np.array2string(np.asarray(value), separator=", ", threshold=30, formatter=digits)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
@@ -20,7 +30,7 @@ class Pytree:
     """
 
     def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]
 
@@ -37,6 +47,14 @@ class Pytree:
             return tree
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __repr__(self) -> str:
+        fields = sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))  # type: ignore[arg-type]
+        parts = [f"{field.name}={_show(getattr(self, field.name))}" for field in fields]
+        if sum(len(part) + 2 for part in parts) < 90:
+            return f"{type(self).__name__}({', '.join(parts)})"
+        lines = textwrap.indent("".join(f"{part},\n" for part in parts), "    ")
+        return f"{type(self).__name__}(\n{lines})"
 
     def _set(self, **values: Any) -> None:
         """Store checked values while the object is being built."""

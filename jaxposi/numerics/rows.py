@@ -9,10 +9,10 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxposi.numerics.device import map_on_device
 from jaxposi.numerics.host import map_on_host
 from jaxposi.numerics.jobs import RowJob, WithPartials
 from jaxposi.numerics.precision import Array, uses_jax, working_dtype
+from jaxposi.numerics.sharding import Layout, find_layout, map_on_devices
 
 
 def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
@@ -23,31 +23,35 @@ def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
     to any order. A row whose result is NaN adds nothing to a gradient.
     """
     if uses_jax((rows, shared)):
-        return _map_compiled(job, working_dtype((rows, shared)), rows, shared)
+        return _map_compiled(job, find_layout(rows), working_dtype((rows, shared)), rows, shared)
     return map_on_host(job, rows, shared, np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows))))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _map_compiled(job: RowJob, dtype: np.dtype, rows: Any, shared: Any) -> Any:
-    return _map(job, *jax.tree.map(lambda leaf: lax.convert_element_type(leaf, dtype), (rows, shared)))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _map_compiled(job: RowJob, layout: Layout | None, dtype: np.dtype, rows: Any, shared: Any) -> Any:
+    return _map(
+        job, layout, *jax.tree.map(lambda leaf: lax.convert_element_type(leaf, dtype), (rows, shared))
+    )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _map(job: RowJob, rows: Any, shared: Any) -> Any:
-    return map_on_device(job, rows, shared)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _map(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
+    return map_on_devices(job, layout, rows, shared)
 
 
 @functools.partial(_map.defjvp, symbolic_zeros=True)
-def _map_jvp(job: RowJob, primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+def _map_jvp(
+    job: RowJob, layout: Layout | None, primals: tuple[Any, Any], tangents: tuple[Any, Any]
+) -> tuple[Any, Any]:
     row_leaves, changes = len(jax.tree.leaves(primals[0])), jax.tree.leaves(tangents)
     counts = tuple(
         0 if isinstance(change, SymbolicZero) else 1 if index < row_leaves else change.size
         for index, change in enumerate(changes)
     )
     if not any(counts):
-        results = _map(job, *primals)
+        results = _map(job, layout, *primals)
         return results, jax.tree.map(jnp.zeros_like, results)
-    results, partials = _map(WithPartials(job, counts), *primals)
+    results, partials = _map(WithPartials(job, counts), layout, *primals)
     accepted = job.accepts(primals[1])
 
     def tangent(result: Array, partial: Array) -> Array:

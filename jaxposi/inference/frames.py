@@ -1,0 +1,18 @@
+"""Results as pandas data frames."""
+
+from typing import Any
+
+import numpy as np
+
+
+def data_frame(**columns: Any) -> Any:
+    """A row for each entry of the broadcast columns, indexed by position along each axis."""
+    try:
+        import pandas
+    except ImportError as error:
+        raise ImportError("to_frame() needs pandas: pip install pandas") from error
+
+    arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
+    shape = arrays[0].shape
+    index = pandas.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
+    return pandas.DataFrame({name: array.ravel() for name, array in zip(columns, arrays, strict=True)}, index)

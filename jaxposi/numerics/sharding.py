@@ -1,0 +1,75 @@
+"""Runs a job on each device's own rows, so that sharded input gives sharded output with no gathering."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from jaxposi.numerics.device import map_on_device
+from jaxposi.numerics.jobs import RowJob, run_direct
+
+
+class Layout(NamedTuple):
+    mesh: Any
+    axes: tuple[Any, ...]  # for each axis of the rows, the mesh axes that it is split over, or None
+
+
+def _names(entry: Any) -> set[str]:
+    return set() if entry is None else set(entry) if isinstance(entry, tuple) else {entry}
+
+
+def find_layout(rows: Any) -> Layout | None:
+    """How the rows are spread over devices, or None if they are on one."""
+    shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
+    axes: list[Any] = [None] * len(shape)
+    mesh = None
+    for leaf in sorted(jax.tree.leaves(rows), key=np.size, reverse=True):
+        if not isinstance(leaf, jax.Array):
+            continue
+        is_traced = isinstance(leaf, jax.core.Tracer)
+        sharding = jax.typeof(leaf).sharding if is_traced else leaf.sharding
+        if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1:
+            continue
+        if AxisType.Manual in sharding.mesh.axis_types:
+            return None
+        mesh, spec = sharding.mesh.abstract_mesh, list(sharding.spec)
+        if is_traced and AxisType.Explicit not in mesh.axis_types:
+            # The compiler has not placed this array yet. The first axis that divides evenly is the usual choice.
+            even = [length % mesh.size == 0 for length in leaf.shape]
+            spec = [None] * even.index(True) + [mesh.axis_names] if any(even) else []
+        for axis, entry in enumerate(spec, len(shape) - leaf.ndim):
+            if axes[axis] is None and not any(_names(entry) & _names(taken) for taken in axes):
+                axes[axis] = entry
+    return None if mesh is None or math.prod(shape) == 0 else Layout(mesh, tuple(axes))
+
+
+def map_on_devices(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
+    if layout is None:
+        return map_on_device(job, rows, shared)
+
+    def spec_of(leaf: Any) -> PartitionSpec:
+        own = layout.axes[len(layout.axes) - leaf.ndim :]
+        return PartitionSpec(
+            *(entry if length > 1 else None for entry, length in zip(own, leaf.shape, strict=True))
+        )
+
+    in_specs = (jax.tree.map(spec_of, rows), jax.tree.map(lambda _: PartitionSpec(), shared))
+    if AxisType.Explicit in layout.mesh.axis_types:
+        rows, shared = jax.tree.map(
+            lambda leaf, spec: jax.sharding.reshard(leaf, NamedSharding(layout.mesh, spec)),
+            (rows, shared),
+            in_specs,
+        )
+    one_row, parameters = (
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), rows),
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shared),
+    )
+    outline = jax.eval_shape(functools.partial(run_direct, job, size=1), one_row, parameters)
+    out_specs = jax.tree.map(lambda leaf: PartitionSpec(*[None] * (leaf.ndim - 1), *layout.axes), outline)
+    local = functools.partial(map_on_device, job)
+    return jax.shard_map(local, mesh=layout.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(
+        rows, shared
+    )

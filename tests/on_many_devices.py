@@ -1,0 +1,72 @@
+"""Run by test_devices.py in processes of their own, since JAX fixes its devices when it starts."""
+
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxposi as jp
+
+jax.config.update("jax_enable_x64", True)
+PRIOR = jp.NormalMixture([0.9, 0.1], [0.2, 2.0])
+RNG = np.random.default_rng(0)
+SE = RNG.uniform(0.5, 1.5, 4096)
+B = RNG.normal(0, np.hypot(SE, RNG.choice([0, 3], 4096, p=[0.8, 0.2])))
+
+
+def mean(b, selection=2.0, scale=2.0, se=1.0, kind="fixed"):
+    return jp.posterior(b, selection, jp.NormalMixture([0.9, 0.1], [0.2, scale]), se, kind=kind).mean()
+
+
+def assert_no_gathering(function, *arguments):
+    program = jax.jit(function).lower(*arguments).compile()
+    assert not any(word in program.as_text() for word in ("all-gather", "all-to-all", "collective-permute"))
+    return program(*arguments)
+
+
+def one_process():
+    jax.config.update("jax_num_cpu_devices", 4)
+    for axis_type in (AxisType.Auto, AxisType.Explicit):
+        mesh = jax.make_mesh((4,), ("rows",), axis_types=(axis_type,))
+        by_rows = NamedSharding(mesh, P("rows"))
+        b, se = jax.device_put((B, SE), by_rows)
+        for result in (mean(b), assert_no_gathering(mean, b)):
+            assert result.sharding.is_equivalent_to(by_rows, 1)
+            np.testing.assert_allclose(result, mean(B), atol=1e-12)
+
+        cuts = np.linspace(0, 4, 8)
+        sweep = mean(B[:5, None], jax.device_put(cuts, by_rows))
+        assert sweep.sharding.is_equivalent_to(NamedSharding(mesh, P(None, "rows")), 2)
+        np.testing.assert_allclose(sweep, mean(B[:5, None], cuts), atol=1e-12)
+
+        with jax.set_mesh(mesh):
+            slope = assert_no_gathering(
+                jax.grad(lambda scale, b: (mean(b, scale=scale, kind="random") ** 2).sum()), 2.0, b
+            )
+        ahead, behind = ((mean(B, scale=2 + step, kind="random") ** 2).sum() for step in (1e-5, -1e-5))
+        np.testing.assert_allclose(slope, (ahead - behind) / 2e-5, rtol=1e-6)
+
+        tuned = assert_no_gathering(lambda se: jp.tune(PRIOR, se, kind="random", cost=1.0).threshold, se)
+        np.testing.assert_allclose(tuned, jp.tune(PRIOR, SE, kind="random", cost=1.0).threshold, rtol=1e-7)
+        np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
+
+    many = np.resize(B, 2**19)
+    tabulated = assert_no_gathering(mean, jax.device_put(many, by_rows))
+    np.testing.assert_allclose(np.asarray(tabulated)[-4096:], mean(B), atol=1e-7)
+
+
+def one_of_two(address, rank):
+    jax.distributed.initialize(address, num_processes=2, process_id=rank, coordinator_bind_address=address)
+    by_rows = NamedSharding(jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Auto,)), P("rows"))
+    own = slice(2048 * rank, 2048 * (rank + 1))
+    b, se = (jax.make_array_from_process_local_data(by_rows, column[own]) for column in (B, SE))
+    (shard,) = mean(b, se=se).addressable_shards
+    np.testing.assert_allclose(shard.data, mean(B, se=SE)[own], atol=1e-12)
+    np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
+    jax.distributed.shutdown()
+
+
+if __name__ == "__main__":
+    one_of_two(sys.argv[1], int(sys.argv[2])) if sys.argv[1:] else one_process()

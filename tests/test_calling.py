@@ -1,0 +1,163 @@
+"""How calls behave: array types, precision, shapes, bad input and compilation."""
+
+import dataclasses
+import pickle
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from references import prior_named
+
+import jaxposi as jp
+
+SPARSE = prior_named("sparse")
+
+
+def mean(b, selection=2.0, prior=SPARSE, se=1.0, kind="fixed"):
+    return jp.posterior(b, selection, prior, se, kind=kind).mean()
+
+
+@pytest.mark.parametrize("kind", ["fixed", "random"])
+def test_shapes(kind):
+    assert isinstance(mean(3.0, kind=kind), np.float64)
+    for b, cuts in (([], 2.0), ([3], 2.0), (np.ones((3, 1)), np.ones(4)), (3.0, np.ones((0, 2)))):
+        shape = np.broadcast_shapes(np.shape(b), np.shape(cuts))
+        post = jp.posterior(b, cuts, SPARSE, kind=kind)
+        assert post.mean().shape == post.std().shape == post.selected.shape == shape
+    assert mean(jnp.zeros(0), kind=kind).shape == (0,)
+
+
+def test_each_caller_gets_its_own_kind_of_array_in_any_order():
+    exact = mean(3.0)
+    single = mean(jnp.float32(3))
+    with jax.enable_x64(True):
+        double = mean(jnp.float64(3))
+        assert mean(jnp.float32(3)).dtype == np.float32
+    assert (single.dtype, double.dtype, mean(np.float32(3)).dtype) == (np.float32, np.float64, np.float64)
+    assert isinstance(single, jax.Array)
+    assert isinstance(mean(3.0, jnp.float32(2), kind="random"), jax.Array)
+    assert (float(single), float(double)) == (pytest.approx(exact, abs=1e-5), pytest.approx(exact, abs=1e-12))
+    assert not jax.config.jax_enable_x64
+
+
+def test_numpy_call_inside_a_float32_trace():
+    seen = []
+    assert jax.jit(jax.grad(lambda x: x * (seen.append(mean(3.5)) or seen[0])))(1.0) == np.float32(mean(3.5))
+    assert isinstance(seen[0], np.float64)
+
+
+@pytest.mark.parametrize("scales", [(1e-3, 1), (0.2, 2), (0, 1e3)])
+def test_float32_over_the_promised_range(scales):
+    rng, prior = np.random.default_rng(0), jp.NormalMixture([0.9, 0.1], scales)
+    cuts = np.float32(rng.uniform(0, 8, 1500))
+    z = np.float32(np.concatenate([rng.uniform(-40, 40, 500), cuts[500:] * rng.uniform(0, 1.5, 1000)]))
+
+    def total(z, cuts, scale):
+        post = jp.posterior(z, cuts, jp.NormalMixture([0.9, 0.1], scale), kind="fixed")
+        return post.mean().sum(), post.moments()
+
+    slopes, (single, var) = jax.grad(total, (0, 1, 2), has_aux=True)(z, cuts, jnp.array(scales, np.float32))
+    exact = jp.posterior(z, cuts, prior, kind="fixed")
+    size = np.maximum.reduce([np.ones(1500), abs(exact.mean()), exact.std()])
+    np.testing.assert_array_less(abs(np.asarray(single) - exact.mean()) / size, 1e-4)
+    np.testing.assert_array_less(abs(np.sqrt(var) - exact.std()) / size, 1e-4)
+    assert all(np.isfinite(slope).all() for slope in slopes)
+    ends = jp.posterior(jnp.asarray(z), cuts, prior, kind="fixed").interval()
+    np.testing.assert_array_less(abs(np.array(ends) - exact.interval()) / size, 1e-4)
+
+
+def test_bad_rows_give_nan_there_only():
+    post = jp.posterior(
+        [3, np.nan, np.inf, 3, 3, 3], [2, 2, 2, 2, 2, np.nan], SPARSE, [1, 1, 1, 0, -1, 1], kind="fixed"
+    )
+    assert post.selected.tolist() == [True] + [False] * 5
+    np.testing.assert_array_equal(post.mean(), [mean(3.0)] + [np.nan] * 5)
+    assert np.isnan(jp.risk(2.0, SPARSE, [1, 0], kind="random").total).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda: jp.NormalMixture([-1, 2], [1, 1]), "weights"),
+        (lambda: jp.NormalMixture([0, 0], [1, 1]), "weights"),
+        (lambda: jp.NormalMixture([1, 1], [1]), "weights and scales"),
+        (lambda: jp.NormalMixture([1], jnp.array([-1.0])), "scales"),
+        (lambda: jp.LaplaceMixture([1], [np.nan]), "scales"),
+        (lambda: jp.NormalMixture([1], [1], [0, 1]), "locs"),
+        (lambda: jp.StudentT(0, 1), "df"),
+        (lambda: jp.Flat(units="log"), "units"),
+        (lambda: jp.CustomPrior(abs, support=(1, 0)), "support"),
+        (lambda: jp.Between(2, 1), "lower"),
+        (lambda: jp.Grid(nodes=0), "nodes"),
+        (lambda: jp.threshold_from_p(1.5), "p must"),
+        (lambda: mean(1.0, kind="mixed"), "kind"),
+        (lambda: mean(1.0, prior=jp.Flat(), kind="random"), "flat"),
+        (lambda: mean(1.0, prior=[0.9, 0.1]), "prior"),
+        (lambda: mean(1.0, -2.0), "selection"),
+        (lambda: mean(1.0, np.nan), "threshold"),
+        (lambda: mean("large"), "b must"),
+        (lambda: mean([1, 2], se=[1, 2, 3]), r"b \(2,\), se \(3,\)"),
+        (lambda: jp.posterior(1, 2, SPARSE, kind="fixed").interval(95), "level"),
+        (lambda: jp.posterior(1, 2, jp.Flat(), kind="fixed", integrator=jp.GaussHermite()), "integrator"),
+        (lambda: jp.risk(2, jp.Flat(), kind="fixed"), "proper"),
+        (lambda: jp.risk(2, SPARSE, kind="fixed", estimator="median"), "estimator"),
+        (lambda: jp.risk(2, SPARSE, kind="fixed", cost=-1), "cost"),
+        (lambda: jp.tune(SPARSE, kind="fixed", side="left"), "side"),
+        (lambda: jp.tune(SPARSE, [], kind="fixed"), "se must"),
+        (lambda: jp.tune(SPARSE, kind="fixed", max_false_sign_rate=5), "max_false_sign_rate"),
+    ],
+)
+def test_bad_parameters_are_named(call, named):
+    with pytest.raises(ValueError, match=named):
+        call()
+
+
+def test_traced_bad_parameters_give_nan():
+    traced = jax.jit(lambda weight, cut: mean(3.0, cut, jp.NormalMixture([weight, 1], [1, 2]), kind="random"))
+    assert np.isnan([traced(-0.5, 2.0), traced(0.5, -2.0), traced(0.5, 2.0)]).tolist() == [True, True, False]
+
+
+def test_new_lengths_priors_and_thresholds_do_not_recompile(caplog):
+    with jax.log_compiles():
+        for length in range(1, 3000, 29):
+            mean(np.linspace(2, 9, length), length / 1000, jp.NormalMixture([length, 9, 1], [0.1, 1, length]))
+    assert 1 <= sum("Compiling" in record.message for record in caplog.records) <= 2
+
+
+def test_priors_are_immutable_and_can_be_pickled():
+    weights = np.array([0.9, 0.1])
+    prior = jp.NormalMixture(weights, [0.2, 2])
+    weights[0] = 5
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        prior.units = "z"
+    assert mean(3.0, prior=pickle.loads(pickle.dumps(prior))) == mean(3.0)
+
+
+def test_data_frame_columns_go_in_and_come_out():
+    expected = mean(np.array([3.0, np.nan]))
+    for column in (
+        pd.Series([3, None], dtype="Float64"),
+        pd.Series([3.0, pd.NA], dtype=object),
+        pl.Series([3, None]),
+    ):
+        np.testing.assert_array_equal(mean(column), expected)
+    post = jp.posterior([3.0, 1.0], jp.Outside(-2, 2), SPARSE, kind="fixed")
+    frame = post.to_frame()
+    np.testing.assert_array_equal(frame[["post_mean", "post_upper"]].T, [post.mean(), post.interval()[1]])
+    assert frame["selected"].tolist() == [True, False]
+    risk = jp.risk([0.5, 2.0], SPARSE, kind="random")
+    np.testing.assert_array_equal(risk.to_frame()["total"], risk.total)
+    assert repr(SPARSE) == "NormalMixture(weights=[0.9, 0.1], scales=[0.2, 2], locs=[0, 0], units='effect')"
+    assert "total=[0.209713, 0.220041]" in repr(risk)
+
+
+def test_importing_loads_no_interface():
+    heavy = "{'pyarrow', 'matplotlib', 'pandas', 'optax', 'blackjax', 'jaxposi.interfaces'}"
+    subprocess.run(
+        [sys.executable, "-c", f"import sys, jaxposi; assert not {heavy} & set(sys.modules)"], check=True
+    )

@@ -1,0 +1,66 @@
+"""Several devices, several processes, and what can be checked of a GPU without one."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from references import prior_named
+
+import jaxposi as jp
+
+SCRIPT = [sys.executable, str(Path(__file__).with_name("on_many_devices.py"))]
+SPARSE = prior_named("sparse")
+
+
+def run_together(*commands):
+    processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for command in commands]
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=240)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_sharded_rows_stay_on_their_devices():
+    run_together(SCRIPT)
+
+
+def test_two_processes_match_one():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    run_together([*SCRIPT, address, "0"], [*SCRIPT, address, "1"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: jp.posterior(x, x - 1, SPARSE, kind="fixed").interval(),
+        jax.grad(lambda x: jp.posterior(x, 2.0, prior_named("student"), kind="fixed").mean().sum()),
+        lambda x: jp.tune(SPARSE, x, kind="fixed"),
+    ],
+)
+def test_programs_lower_for_cuda_with_exact_products_and_no_callbacks(call, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    rows = jax.ShapeDtypeStruct((2**25 + 1,), np.float32)
+    text = jax.jit(call).trace(rows).lower(lowering_platforms=("cuda",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert "callback" not in text
+
+
+def test_no_implicit_transfers():
+    b = jnp.linspace(2, 6, 16)
+    with jax.transfer_guard_device_to_host("disallow"):
+        eager = jp.posterior(b, b - 1, SPARSE, kind="fixed").mean()
+    with jax.transfer_guard("disallow"):
+        compiled = jax.jit(lambda b: jp.posterior(b, b - 1, SPARSE, kind="fixed").mean())(b)
+    np.testing.assert_allclose(eager, compiled, atol=1e-6)

@@ -1,0 +1,63 @@
+"""The numerics layer on its own."""
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from scipy import special
+
+from jaxposi.numerics import normal
+from jaxposi.numerics.empirical import gauss_rule
+from jaxposi.numerics.roots import find_root, with_slope
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 2e-6)])
+def test_scaled_tail(dtype, tolerance):
+    x = np.concatenate([np.linspace(0, 40, 801), np.geomspace(40, 1e15, 50)]).astype(dtype)
+    np.testing.assert_allclose(
+        jax.jit(normal.scaled_tail)(x), special.erfcx(np.float64(x) / 2**0.5) / 2, rtol=tolerance
+    )
+
+
+def test_log_tail_has_the_right_second_derivative_far_out():
+    bend = jax.jit(jax.grad(jax.grad(normal.log_tail)))
+    for x in (-3.0, 0.0, 5.0, 40.0, 1e3):
+        with mpmath.workdps(50):
+            expected = mpmath.diff(lambda x: mpmath.log(mpmath.ncdf(-x)), x, 2)
+        assert float(bend(x)) == pytest.approx(float(expected), rel=1e-8)
+
+
+@pytest.mark.parametrize("half", [1e-12, 1e-6, 1e-4, 0.5, 9.0])
+def test_probability_of_an_interval_of_any_length(half):
+    means = np.array([0, 0.7, -6, 50])
+    with mpmath.workdps(60):
+        h = mpmath.mpf(half)
+        expected = [float(mpmath.log(mpmath.ncdf(h - abs(m)) - mpmath.ncdf(-h - abs(m)))) for m in means]
+    np.testing.assert_allclose(
+        jax.jit(normal.log_region)(means, -half, half, True), expected, atol=1e-9, rtol=0
+    )
+
+
+def test_roots_their_derivatives_and_jumps():
+    def cube_root(y):
+        return find_root(with_slope(lambda x: x**3 - y), jnp.array(-40.0), 1.0)
+
+    assert float(jax.jit(jax.grad(jax.grad(cube_root)))(8.0)) == pytest.approx(-2 / 9 * 8 ** (-5 / 3))
+    step = with_slope(lambda x: 0.01 * x + jnp.where(x >= 0.3, 1, -1))
+    assert find_root(step, jnp.array([5.0]), 1.0, jumps=jnp.array([[0.3]])) == 0.3
+    assert np.isnan(find_root(with_slope(lambda x: 1 + 0 * x), jnp.array(0.0), 1.0))
+
+
+def test_gauss_rule_reproduces_a_mean():
+    values = np.random.default_rng(0).normal(0, 1.5, 5000)
+    nodes, weights = jax.jit(gauss_rule, static_argnums=2)(values, values > -2, 24)
+    assert float(np.tanh(nodes / 2) @ weights) == pytest.approx(
+        np.tanh(values[values > -2] / 2).mean(), abs=1e-11
+    )
