@@ -51,6 +51,16 @@ def test_searches_match_a_loop_on_any_rank(rows, columns, max_size, duplicate, s
     assert 1.9599 < fq.posi_constant(X, draws=100) <= scheffe + 1e-12
 
 
+def test_the_searches_agree_across_many_slabs():
+    rng = np.random.default_rng(0)
+    X, noise = (
+        array / np.linalg.norm(array, axis=0)
+        for array in (rng.normal(size=(14, 14)), rng.normal(size=(14, 70)))
+    )
+    lattice, tree = submodels.search_lattice(X, noise, 5), submodels.search_tree(X, noise, 5)
+    np.testing.assert_allclose(lattice**2, tree**2, atol=1.1 * 5 / 2**16)
+
+
 def test_coverage_with_an_estimated_sigma():
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(12, 5)) + 2 * rng.normal(size=(12, 1))) * [1e-6, 1, 1e6, 1, 1]

@@ -116,6 +116,15 @@ def test_orthogonal_designs_are_exact_and_the_sampler_agrees(rule):
     assert (np.abs(sampled.mean() - exact.mean()) < 4 * sampled.diagnostics.mcse).all()
 
 
+def test_fitted_means_of_an_exact_posterior():
+    fit = fit_pair(0.0, (-2.6, 3.5), jp.Screen(2), SPARSE, "fixed")
+    np.testing.assert_allclose([fit.fitted_mean(), fit.fitted_std()], [fit.mean(), fit.std()])
+    np.testing.assert_allclose(
+        fit.posterior.cdf(np.array(fit.fitted_interval())).T, [[0.025, 0.975]] * 2, atol=0.007
+    )
+    assert "Exact" in repr(fit)
+
+
 @pytest.mark.parametrize("kind", ["fixed", "random"])
 def test_intervals_cover_under_their_own_kind(kind):
     rng, gram = np.random.default_rng(2), autoregressive(2, 0.6)

@@ -91,17 +91,19 @@ def _reduced_design(X: Any) -> np.ndarray:
 
 def _quantile(largest: np.ndarray, rank: int, level: float, df: float) -> PosiConstant:
     """Solve `mean(Pr(length × largest > K)) = 1 - level`, for the noise's studentised length."""
-    from scipy.optimize import brentq
 
     def exceedance(constant: float) -> np.ndarray:
         square = (constant / largest) ** 2
         return special.chdtrc(rank, square) if df == math.inf else special.fdtrc(rank, df, square / rank)
 
-    bound = scheffe_bound(rank, level, df)
-    root = brentq(lambda k: exceedance(k).mean() - (1 - level), 0, 1.001 * bound, xtol=1e-7)
-    constant = PosiConstant(min(root, bound))
-    tail = exceedance(root)
-    density = (tail - exceedance(1.0001 * root)).mean() / (0.0001 * root)
+    # The root lies between those of the least and the greatest draw. Importing a root finder would
+    # take longer than these halvings.
+    low, high = scheffe_bound(rank, level, df) * np.array([largest.min(), largest.max()])
+    while high - low > 1e-5 * high:
+        middle = (low + high) / 2
+        low, high = (middle, high) if exceedance(middle).mean() > 1 - level else (low, middle)
+    constant, tail = PosiConstant(high), exceedance(high)
+    density = (tail - exceedance(1.0001 * high)).mean() / (0.0001 * high)
     constant.standard_error, constant.draws = float(tail.std() / math.sqrt(tail.size) / density), tail.size
     return constant
 

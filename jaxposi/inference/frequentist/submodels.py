@@ -4,6 +4,7 @@ Both searches take a design with unit-norm columns, and noise draws of unit norm
 use NumPy: its integer SIMD loops beat XLA's here several times over, and need no compilation.
 """
 
+import functools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ MAX_LATTICE_COLUMNS = 22
 _DEPENDENT = 1e-7
 # Sums of squares lie in [0, 1]. As 16-bit integers they keep four digits and halve the memory traffic.
 _UNIT = 2.0**16 - 64
+_SLAB, _PRODUCT_ROWS = 2048, 128
 
 
 def lattice_cost(columns: int) -> float:
@@ -53,33 +55,45 @@ def search_lattice(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.n
     statistics of full-rank ones.
     """
     columns = design.shape[1]
-    directions, count = _added_directions(design), 2**columns
-    too_large = np.flatnonzero(np.bitwise_count(np.arange(count)) > max_size)
-    width = min(max(2**21 // count, 64), 2**25 // count, noise.shape[1])
+    count = 2**columns
+    slab = min(count, _SLAB)
+    directions = np.concatenate([np.zeros((1, len(design)), np.float32), *_added_directions(design)])
+    too_large = (np.bitwise_count(np.arange(count)) > max_size).reshape(-1, slab)
+    width = min(max(2**17 // count, 64), 2**26 // count, noise.shape[1])
 
-    def search(block: np.ndarray) -> np.ndarray:
-        draws = block.shape[1]
-        fitted, lowest = np.zeros((2, count, draws), np.uint16)
-        # Slices of this height stay in cache, and are too small for BLAS to start threads of its own.
-        rows = 2 ** max(int(math.log2(2**18 / (draws * len(block)))), 0)
-        for added in directions:
-            half = len(added)
-            for start in range(0, half, rows):
-                t = added[start : start + rows] @ block
-                fitted[half + start : half + start + len(t)] = np.multiply(t, t, out=t)
-            fitted[half : 2 * half] += fitted[:half]
-            lowest[half : 2 * half] = fitted[:half]
-        for bit in range(columns - 1):
-            with_column = lowest[2 << bit :].reshape(-1, 2, draws << bit)[:, 1]
-            np.minimum(with_column, fitted[2 << bit :].reshape(-1, 2, draws << bit)[:, 0], out=with_column)
-        drops = np.subtract(fitted, lowest, out=lowest)
-        drops[too_large] = 0
-        return drops.reshape(min(count, 256), -1).max(0).reshape(-1, draws).max(0)
+    def search(block: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """The submodels go by in slabs, which stay in cache while all their statistics are taken."""
+        largest = np.zeros((slab, width), np.uint16)
+        for index, own in enumerate(fitted):
+            # Each of these products is too small for BLAS to start threads of its own.
+            added = directions[index * slab :][:slab].reshape(-1, min(slab, _PRODUCT_ROWS), len(block))
+            t = (added @ block).reshape(own.shape)
+            own[:] = np.multiply(t, t, out=t)
+            smaller = [fitted[index - (1 << bit)] for bit in range(index.bit_length()) if index >> bit & 1]
+            if smaller:
+                own += smaller[-1]
+            else:
+                for bit in range(slab.bit_length() - 1):
+                    own[1 << bit : 2 << bit] += own[: 1 << bit]
+            lowest = functools.reduce(np.minimum, smaller, own) if smaller else own.copy()
+            for bit in range(slab.bit_length() - 1):
+                with_column = lowest.reshape(-1, 2, width << bit)[:, 1]
+                np.minimum(with_column, own.reshape(-1, 2, width << bit)[:, 0], out=with_column)
+            drops = np.subtract(own, lowest, out=lowest)
+            drops[too_large[index]] = 0
+            np.maximum(largest, drops, out=largest)
+        return largest.max(0)
 
-    scaled = (noise * math.sqrt(_UNIT)).astype(np.float32)
-    blocks = [scaled[:, start : start + width].copy() for start in range(0, noise.shape[1], width)]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return np.sqrt(np.concatenate(list(pool.map(search, blocks))) / _UNIT)
+    def search_all(blocks: np.ndarray) -> list[np.ndarray]:
+        fitted = np.empty((count // slab, slab, width), np.uint16)
+        return [search(block, fitted) for block in blocks]
+
+    scaled = np.pad(noise * math.sqrt(_UNIT), [(0, 0), (0, -noise.shape[1] % width)])
+    blocks = np.stack(np.hsplit(scaled.astype(np.float32), scaled.shape[1] // width))
+    workers = min(os.cpu_count() or 1, 8, len(blocks))
+    with ThreadPoolExecutor(workers) as pool:
+        largest = np.concatenate(list(pool.map(search_all, np.array_split(blocks, workers))), axis=None)
+    return np.sqrt(largest[: noise.shape[1]] / _UNIT)
 
 
 def search_tree(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.ndarray:
