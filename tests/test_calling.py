@@ -67,8 +67,19 @@ def test_float32_over_the_promised_range(scales):
     np.testing.assert_array_less(abs(np.asarray(single) - exact.mean()) / size, 1e-4)
     np.testing.assert_array_less(abs(np.sqrt(var) - exact.std()) / size, 1e-4)
     assert all(np.isfinite(slope).all() for slope in slopes)
-    ends = jp.posterior(jnp.asarray(z), cuts, prior, kind="fixed").interval()
-    np.testing.assert_array_less(abs(np.array(ends) - exact.interval()) / size, 1e-4)
+    # In the valley between two modes, rounding the level alone moves a quantile: allow for 1e-5 of the tail.
+    ends = np.array(jp.posterior(jnp.asarray(z), cuts, prior, kind="fixed").interval())
+    conditioning = abs(np.array(exact.interval(0.95 + 5e-7)) - exact.interval())
+    np.testing.assert_array_less(abs(ends - exact.interval()), 1e-4 * size + conditioning)
+
+
+def test_float32_risk_and_its_slope():
+    cuts = np.float32([0, 0.01, 2, 8, np.inf])
+    slope, total = jax.grad(
+        lambda cuts: (lambda t: (t.sum(), t))(jp.risk(cuts, SPARSE, kind="random").total), has_aux=True
+    )(cuts)
+    np.testing.assert_allclose(total, jp.risk(cuts, SPARSE, kind="random").total, rtol=1e-5)
+    np.testing.assert_allclose(np.array(slope)[[0, 2, 4]], [0, 0.0168186690326, 0], atol=1e-5)
 
 
 def test_bad_rows_give_nan_there_only():

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -21,8 +22,17 @@ class Moments(NamedTuple):
         return self.exponent + jnp.log(self.factor)
 
 
+@jax.custom_jvp
 def divide_or_zero(numerator: Array, denominator: Array) -> Array:
+    """The ratio, for a numerator that vanishes wherever the denominator does."""
     return numerator / jnp.where(denominator == 0, 1, denominator)
+
+
+@divide_or_zero.defjvp
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # JAX's own rule squares the denominator, which overflows for a tiny mass.
+    ratio = divide_or_zero(*primals)
+    return ratio, (tangents[0] - ratio * tangents[1]) / jnp.where(primals[1] == 0, 1, primals[1])
 
 
 def _add_up(parts: Array) -> Array:

@@ -37,7 +37,7 @@ def find_layout(rows: Any) -> Layout | None:
             return None
         mesh, spec = sharding.mesh.abstract_mesh, list(sharding.spec)
         if is_traced and AxisType.Explicit not in mesh.axis_types:
-            # The compiler has not placed this array yet. The first axis that divides evenly is the usual choice.
+            # The compiler has yet to place this array. Its first axis that divides evenly is usual.
             even = [length % mesh.size == 0 for length in leaf.shape]
             spec = [None] * even.index(True) + [mesh.axis_names] if any(even) else []
         for axis, entry in enumerate(spec, len(shape) - leaf.ndim):
