@@ -21,7 +21,7 @@ from jaxposi.storage import save_prior
 def run(arguments: Namespace) -> None:
     check_destinations(
         [arguments.file, arguments.prior],
-        {"--output": arguments.output, "--save-prior": arguments.save_prior},
+        {"--output": arguments.output, "--save-prior": arguments.save_prior, "--plot": arguments.plot},
     )
     if arguments.output:
         output_format(arguments.output)
@@ -35,12 +35,18 @@ def run(arguments: Namespace) -> None:
         if arguments.compare:
             adjustment = dataclasses.replace(adjustment, fcr_width=_fcr_width(survey, adjustment, arguments))
         schema, renamings = _output_schema(source.table.schema, adjustment.fields())
-        tally = Tally()
+        tally, figure = Tally(), None
+        if arguments.plot:
+            from jaxposi.interfaces.plots.command_figures import AdjustedTableFigure
+
+            figure = AdjustedTableFigure(survey, adjustment)
 
         def adjusted() -> Iterator[pa.RecordBatch]:
             for batch in source.scan("Adjusting", all_columns=True):
                 columns = adjustment.apply(batch)
                 tally.add(columns)
+                if figure:
+                    figure.add(batch, columns)
                 yield pa.record_batch([*batch.cells.columns, *as_arrow(columns)], schema=schema)
 
         write_table(arguments.output, schema, adjusted())
@@ -57,6 +63,8 @@ def run(arguments: Namespace) -> None:
             *(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path),
         ]
     )
+    if figure:
+        figure.write(arguments.plot)
 
 
 def _choose_selection(survey: Survey, arguments: Namespace) -> tuple[Selection, bool, str]:

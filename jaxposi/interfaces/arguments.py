@@ -44,6 +44,18 @@ def _degrees(text: str) -> float | str:
     return value
 
 
+def _figure_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ArgumentTypeError(f"{text} must end in .png, .pdf or .svg")
+    return Path(text)
+
+
+def add_plot(parser: ArgumentParser, subject: str) -> None:
+    parser.add_argument(
+        "--plot", metavar="FILE", type=_figure_path, help=f"draw {subject}, as .png, .pdf or .svg"
+    )
+
+
 def add_adjust_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="text (plain or gzip), Parquet or xlsx; - for standard input"
@@ -61,6 +73,7 @@ def add_adjust_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="add the conditional MLE, and the conditional and false-coverage intervals",
     )
+    add_plot(parser, "the prior over the data, and the adjusted estimates")
     _add_selection(parser)
     _add_prior(parser)
     _add_columns(parser)
@@ -84,6 +97,7 @@ def add_tune_arguments(parser: ArgumentParser) -> None:
         help="the most wrong signs to allow among the selected",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_plot(parser, "the risk against the threshold")
     _add_selection(parser, fdr=False)
     _add_prior(parser)
     _add_columns(parser)

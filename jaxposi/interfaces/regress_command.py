@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from jaxposi.interfaces.arguments import add_plot
+
 
 def numbers(text: str) -> list[float]:
     return [float(part) for part in text.split(",")]
@@ -21,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--level", type=float, default=0.95, help="of the intervals (default: 0.95)")
     add("--sigma", type=float, help="the noise's standard deviation (default: unknown)")
     add("--no-intercept", action="store_true", help="do not centre the columns")
+    add_plot(parser, "the naive, adjusted and PoSI intervals")
 
     rule = parser.add_argument_group(
         "selection", "Both are on the z scale, so the columns' units do not matter."

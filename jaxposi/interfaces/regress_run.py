@@ -19,7 +19,9 @@ from jaxposi.model.priors import NormalMixture
 
 
 def regress(arguments: Namespace) -> None:
-    check_destinations([arguments.file, arguments.prior], {"--output": arguments.output})
+    check_destinations(
+        [arguments.file, arguments.prior], {"--output": arguments.output, "--plot": arguments.plot}
+    )
     if arguments.output:
         output_format(arguments.output)
     level = fraction(arguments.level, "--level")
@@ -59,6 +61,10 @@ def regress(arguments: Namespace) -> None:
         write_table(arguments.output, batch.schema, [batch])
         report([f"Wrote {arguments.output}."])
     print(summary)
+    if arguments.plot:
+        from jaxposi.interfaces.plots.command_figures import write_coefficients
+
+        write_coefficients(arguments.plot, summary, level)
 
 
 def _fitted_prior(design: Design, sigma: float, units: str) -> NormalMixture:

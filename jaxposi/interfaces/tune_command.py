@@ -26,7 +26,9 @@ _MOST_SE = 4096
 
 
 def run(arguments: Namespace) -> None:
-    check_destinations([arguments.file, arguments.prior], {"--save-prior": arguments.save_prior})
+    check_destinations(
+        [arguments.file, arguments.prior], {"--save-prior": arguments.save_prior, "--plot": arguments.plot}
+    )
     prior, se, kind = _model(arguments)
     options = {"kind": kind, "side": arguments.side, "cost": arguments.cost}
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
@@ -44,6 +46,10 @@ def run(arguments: Namespace) -> None:
     else:
         print(_table(results))
     report(_explanations(results, prior, kind, arguments))
+    if arguments.plot:
+        from jaxposi.interfaces.plots.command_figures import write_risks
+
+        write_risks(arguments.plot, prior, se, _ESTIMATORS, options)
 
 
 def _model(arguments: Namespace) -> tuple[Prior, Array, str]:

@@ -1,0 +1,1 @@
+"""The figures behind `jaxposi.plot` and `--plot`."""

@@ -1,0 +1,74 @@
+"""The figures of `--plot`. A command imports this only when asked, since matplotlib is slow to load."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxposi.inference.regression.table import CoefficientTable
+from jaxposi.interfaces.adjustment import Adjustment
+from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
+from jaxposi.interfaces.plots.figure_files import figure_file
+from jaxposi.interfaces.plots.fitted_prior import fitted_prior
+from jaxposi.interfaces.plots.risk_curve import risk_curve
+from jaxposi.interfaces.plots.shrinkage import Marks, distinct_rows, draw_marks
+from jaxposi.interfaces.results.source import Batch
+from jaxposi.interfaces.survey import Survey
+from jaxposi.model.priors import Prior
+from jaxposi.numerics.precision import Array
+
+_MOST_ROWS = 1_000_000
+_MARK_COLUMNS = ("estimate_used", "post_mean", "selected", "post_lower", "post_upper")
+
+
+def write_risks(
+    path: Path, prior: Prior, se: Array, estimators: Sequence[str], options: dict[str, Any]
+) -> None:
+    with figure_file(path, panels=len(estimators)) as axes:
+        for estimator, ax in zip(estimators, axes, strict=True):
+            risk_curve(prior, se, estimator=estimator, ax=ax, **options)
+            ax.set_title(f"{estimator} estimator, {options['kind']} kind")
+
+
+def write_coefficients(path: Path, table: CoefficientTable, level: float) -> None:
+    with figure_file(path, height=2 + 0.35 * min(len(table.names), MOST_TERMS)) as (ax,):
+        coefficients(table, standardize=True, ax=ax).figure.suptitle(f"{100 * level:g}% intervals")
+
+
+class AdjustedTableFigure:
+    """The prior over the data, unless it is flat, and the adjusted estimates against the raw ones.
+
+    It is collected batch by batch, in bounded memory.
+    """
+
+    def __init__(self, survey: Survey, adjustment: Adjustment) -> None:
+        self._survey, self._adjustment = survey, adjustment
+        self._marks: Marks | None = None
+        self._sample: list[np.ndarray] = []
+        self._random = np.random.default_rng(0)
+
+    def add(self, batch: Batch, columns: dict[str, Array]) -> None:
+        marks = Marks(*(columns[name] for name in _MARK_COLUMNS))
+        if self._marks is not None:
+            marks = Marks(*map(np.concatenate, zip(self._marks, marks, strict=True)))
+        self._marks = marks.take(distinct_rows(marks.b, marks.mean, marks.selected))
+
+        (b, se, column), cut = batch.usable(), self._survey.cut
+        thresholds = np.broadcast_to(cut.thresholds(column) if cut else 0.0, b.shape)
+        kept = self._random.random(len(b)) < _MOST_ROWS / self._survey.rows
+        if self._survey.kind == "partial":  # as in the fit
+            kept &= abs(b / se) >= thresholds
+        self._sample.append(np.stack([b[kept], se[kept], thresholds[kept]]))
+
+    def write(self, path: Path) -> None:
+        assert self._marks is not None
+        prior, cut = self._adjustment.prior, self._survey.cut
+        with figure_file(path, panels=1 + prior.is_proper) as axes:
+            if prior.is_proper:
+                b, se, thresholds = np.concatenate(self._sample, axis=1)
+                fitted_prior(b, prior, se, cut.rule(thresholds) if cut else None, ax=axes[0])
+                is_sampled = self._survey.rows > _MOST_ROWS
+                axes[0].set_title(f"The prior and {f'{len(b):,} random rows' if is_sampled else 'the data'}")
+            draw_marks(self._marks, self._adjustment.level, axes[-1])
+            axes[-1].set_title(f"Adjusted estimates, {self._adjustment.kind} kind")

@@ -1,0 +1,55 @@
+"""Brings what is to be drawn to the host, and checks it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxposi.inference.eager_arguments import eager_array
+from jaxposi.inference.posterior import Posterior
+from jaxposi.model.priors import Prior
+from jaxposi.model.rules import Rule, as_rule
+from jaxposi.numerics.precision import broadcast_shape
+
+
+def on_host(tree: Any, name: str) -> Any:
+    return jax.tree.map(lambda leaf: eager_array(leaf, name, finite=False), tree)
+
+
+def host_prior(prior: Any) -> Prior:
+    if not isinstance(prior, Prior):
+        raise ValueError(f"prior must be a prior such as jaxposi.NormalMixture, not {type(prior).__name__}")
+    return on_host(prior, "prior")
+
+
+def host_posterior(post: Any) -> Posterior:
+    if not isinstance(post, Posterior):
+        raise ValueError(f"post must be the result of jaxposi.posterior, not {type(post).__name__}")
+    return on_host(post, "post")
+
+
+def one_setting(selection: Any, se: Any) -> tuple[Rule, float]:
+    rule, se = on_host(as_rule(selection), "selection"), float(eager_array(se, "se", ndim=0))
+    if broadcast_shape(selection=rule):
+        raise ValueError("selection must be one threshold or rule; call again with the same ax for another")
+    if se <= 0:
+        raise ValueError(f"se must be positive, not {se:g}")
+    return rule, se
+
+
+def grid(values: Any, name: str) -> np.ndarray:
+    values = np.unique(eager_array(values, name, ndim=1))
+    if len(values) < 2:
+        raise ValueError(f"{name} must hold at least two different values")
+    return values
+
+
+def window(rule: Rule, margin: float) -> tuple[float, float]:
+    """A range of z that holds zero and the rule's finite bounds."""
+    marks = [0.0, *(float(bound) for bound in rule.bounds() if np.isfinite(bound))]
+    return min(marks) - margin, max(marks) + margin
+
+
+def take_rows(tree: Any, shape: tuple[int, ...], rows: np.ndarray) -> Any:
+    """The given rows of each leaf, once broadcast to `shape` and flattened. One number stays one."""
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, shape).flat[rows] if leaf.ndim else leaf, tree)
