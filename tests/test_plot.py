@@ -128,6 +128,13 @@ def test_fitted_prior_predicts_the_mixture_over_standard_errors(ax, cut):
     assert edges[-1] < 13
 
 
+def test_fitted_prior_takes_a_threshold_for_each_row(ax):
+    plot.fitted_prior([2.5, 3.5], NORMAL, selection=[2.0, 3.0], ax=ax)
+    (x, predicted), cuts = drawn(ax, "predicted").get_data(), np.array([[2], [3]])
+    exact = stats.norm.pdf(x, 0, 2**0.5) / (2 * stats.norm.sf(cuts / 2**0.5)) * (abs(x) >= cuts)
+    np.testing.assert_allclose(predicted, exact.mean(0), rtol=1e-7)
+
+
 def test_coefficients_keeps_the_strongest_and_shows_names_as_text(ax):
     estimate = np.arange(40.0)
     columns = {"estimate": estimate, "se": np.full(40, 2.0), "post_mean": estimate / 2}

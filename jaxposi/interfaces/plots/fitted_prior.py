@@ -64,7 +64,7 @@ def fitted_prior(
     ax.plot(x, predicted.mean(1), color=canvas.BLUE, label="predicted by the prior")
     ax.plot(x, effects.mean(1), "--", color=canvas.RED, label=_prior_label(prior))
     peak = max(counts.max() * one_row, np.nanmax(predicted.mean(1), initial=0), one_row)
-    bottom = one_row * np.min(counts, where=counts > 0, initial=len(z)) / 4
+    bottom = min(one_row * np.min(counts, where=counts > 0, initial=len(z)) / 4, 3e-3)
     # The top quarter is left for the legend.
     ax.set(xlim=(edges[0], edges[-1]), ylim=(bottom, peak * (peak / bottom) ** 0.35), yscale="log")
     return canvas.finish(ax, "z = b / se", "density", loc="upper left")
@@ -72,9 +72,10 @@ def fitted_prior(
 
 @jax.jit
 def _log_marginal(b: Array, se: Array, rule: Rule, prior: Prior) -> Array:
-    """Each term of `log_likelihood`, for a matrix b with a column for each se and rule."""
-    flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, b.shape).ravel(), (b, se, rule))
-    return jax.vmap(lambda b, se, rule: log_likelihood(b, prior, se, rule))(*flat).reshape(b.shape)
+    """Each term of `log_likelihood`, before they are summed."""
+    shape = broadcast_shape(b=b, se=se, selection=rule)
+    flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), (b, se, rule))
+    return jax.vmap(lambda b, se, rule: log_likelihood(b, prior, se, rule))(*flat).reshape(shape)
 
 
 def _edges(z: np.ndarray, rule: Rule) -> np.ndarray:
