@@ -19,7 +19,7 @@ class Logistic(jp.Prior):
     scale: float
 
     def _pieces(self):
-        return Pieces(weight=1.0, loc=0.0, scale=self.scale, lower=[-np.inf, 0], upper=[0, np.inf])
+        return Pieces(weight=1.0, loc=0.0, scale=self.scale)
 
     def log_shape(self, x):
         return jax.scipy.stats.logistic.logpdf(x)

@@ -60,7 +60,7 @@ class Integrand(NamedTuple):
         if self.is_log_concave:
             return jnp.minimum(width, reach * self.scale * lax.rsqrt(self.curvature))
         for centre in (0, self.lower, self.upper) if self.prior.smoothness == "unknown" else (0,):
-            width = jnp.fmin(width, width_near_pole(t, centre, self.scale))
+            width = jnp.fmin(width, width_near_pole(t, centre, 1.5 * self.scale, ellipse=2.4))
         return width
 
     def window(self) -> Window:

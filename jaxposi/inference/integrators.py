@@ -88,14 +88,16 @@ def _add_panels(integrand: Integrand, window: Window, points: int) -> Moments:
         # Even a refused panel shows how much mass there is at least, which lets slopes far below go.
         least_log_mass = jnp.fmax(least_log_mass, lax.stop_gradient(panel.log_mass) - 7)
         if integrand.prior.smoothness == "analytic":
-            error, tolerance = quadrature.analytic_error(roughness, mass), by_precision(t, 1e-10, 1e-6)
+            # This estimate overstates the error some hundred times, as bench.accuracy shows.
+            error, tolerance = quadrature.analytic_error(roughness, mass), by_precision(t, 1e-6, 1e-4)
         else:
             error, tolerance = roughness, by_precision(t, 1e-8, 1e-5)
         known = jnp.fmax(jnp.fmax(total.log_mass, panel.log_mass), least_log_mass)
         noise = 100 * rounding * mass * (1 + jnp.abs(top) + jnp.abs(left))
-        accepted = forced | ~(error * half > tolerance * jnp.exp(known - top)) | (roughness < noise)
-        panel = panel._replace(factor=jnp.where(accepted, panel.factor, 0))
-        return (mix(jax.tree.map(lambda *pair: jnp.stack(pair), total, panel)), least_log_mass), accepted
+        strain = jnp.where(forced | (roughness < noise), 0, error * half / (tolerance * jnp.exp(known - top)))
+        strain = lax.stop_gradient(jnp.where(jnp.isnan(strain), 0, strain))
+        panel = panel._replace(factor=jnp.where(strain > 1, 0, panel.factor))
+        return (mix(jax.tree.map(lambda *pair: jnp.stack(pair), total, panel)), least_log_mass), strain
 
     def next_edge(_: tuple[Moments, Array], left: Array) -> Array:
         if trusted:

@@ -160,13 +160,16 @@ class RiskJob(RowJob):
             # Besides the sums so far, a small share of the peak bounds the whole from below.
             floor = jnp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest
             allowed = by_precision(se, 2e-10, 1e-6) * ((sums + masses * half).sum(1, keepdims=True) + floor)
-            accepted = forced | ~(quadrature.analytic_error(roughness, masses) * half > allowed).any(0)
+            strain = jnp.nan_to_num(quadrature.analytic_error(roughness, masses) * half / allowed).max(0)
+            strain = lax.stop_gradient(jnp.where(forced, 0, strain))
+            accepted = strain <= 1
             last = values[-1] * jnp.abs(right)
             spent |= accepted & (right > horizon) & ~(last > allowed / 10).any(0)
-            return (new_top, sums + jnp.where(accepted, masses * half, 0), spent), accepted
+            return (new_top, sums + jnp.where(accepted, masses * half, 0), spent), strain
 
         def next_edge(state: tuple[Array, ...], left: Array) -> Array:
             right = left + quadrature.width_near_pole(left, centres, 1.5 * spreads).min(0)
+            right = jnp.minimum(right, left + quadrature.width_near_pole(left, starts, 6 / steepest))
             # The wrong sign changes sides at zero.
             return jnp.where(left < 0, jnp.minimum(right, 0), right)
 
@@ -176,7 +179,7 @@ class RiskJob(RowJob):
             jnp.zeros(starts.shape, bool),
         )
         (_, sums, _), finished = quadrature.march(
-            add_panel, start, starts, ends, next_edge, 20 / steepest, is_spent=lambda state: state[2]
+            add_panel, start, starts, ends, next_edge, is_spent=lambda state: state[2]
         )
         mass, error, wrong = jnp.where(finished, sums, jnp.nan).sum(1)
         return divide_or_zero(error, mass), divide_or_zero(wrong, mass)

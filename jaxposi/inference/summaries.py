@@ -10,7 +10,7 @@ from jaxposi.inference.integrators import Integrator
 from jaxposi.inference.tilted import Tilted, has_closed_form, integration_cost
 from jaxposi.inference.tilts import Likelihood, Unadjusted
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule
+from jaxposi.model.rules import Rule, TwoSided
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import common_scale, mix
 from jaxposi.numerics.precision import Array, by_precision
@@ -86,7 +86,7 @@ class Summary(RowJob):
         z = rows.b / rows.se
         z = jnp.broadcast_to(z, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(rows))))
         (lower, upper), inside = rows.bounds(z), rows.is_inside(z)
-        at_upper = upper - z <= z - lower
+        at_upper = z >= (lower + upper) / 2
         gap = jnp.abs(z - jnp.where(at_upper, upper, lower))
         room = jnp.where(inside, jnp.minimum((upper - lower) / 2, _REACH), _REACH)
         warped = jnp.where(rows.is_usable(), gap * (room + _KNEE) / (room * (gap + _KNEE)), jnp.nan)
@@ -111,12 +111,20 @@ def _rounding(value: Array) -> Array:
 
 
 class MeanAndVariance(Summary):
+    """The core's mean has the sign of b taken out, so that in a symmetric problem both signs share a table."""
+
+    def _outward(self, row: Row) -> Array:
+        return jnp.where(row.b < 0, -1, 1) if isinstance(row.rule, TwoSided | None) else 1
+
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, Array]:
         whole = posterior.moments()
-        return whole.mean, whole.var
+        return whole.mean * self._outward(row), whole.var
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> tuple[Array, Array]:
-        return values[0] * rows.se, jnp.where(values[1] < 0, 0, values[1]) * rows.se**2
+        return values[0] * self._outward(rows) * rows.se, jnp.where(values[1] < 0, 0, values[1]) * rows.se**2
+
+    def fold(self, branch: Array, rows: Row, shared: Prior) -> Array:
+        return branch | jnp.int32(shared.is_symmetric()) if isinstance(rows.rule, TwoSided | None) else branch
 
     def tolerance(self, values: tuple[Array, Array], rows: Row) -> tuple[Array, Array]:
         spread = jnp.sqrt(values[1])

@@ -22,7 +22,7 @@ def has_closed_form(prior: Prior, is_adjusted: bool, integrator: Integrator | No
 
 def integration_cost(prior: Prior, is_adjusted: bool) -> float:
     """Roughly the nanoseconds that one row's moments take."""
-    per_piece = {"quadratic": 500, "analytic": 1200, "unknown": 5000}[prior.smoothness]
+    per_piece = {"quadratic": 500, "analytic": 3000, "unknown": 5000}[prior.smoothness]
     return prior.piece_count() * (12 if has_closed_form(prior, is_adjusted, None) else per_piece)
 
 

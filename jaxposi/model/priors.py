@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln
 
 from jaxposi.numerics.moments import log_total
 from jaxposi.numerics.normal import LOG_SQRT_2PI
-from jaxposi.numerics.precision import Array, array_module, as_array, is_known_true, uses_jax
+from jaxposi.numerics.precision import Array, array_module, as_array, by_precision, is_known_true, uses_jax
 from jaxposi.numerics.pytree import Pytree, static
 
 
@@ -42,7 +42,8 @@ class Prior(Pytree):
 
     units: str = static(default="effect", kw_only=True)
 
-    # What the library may assume of each piece's log shape: "quadratic", "analytic", or "unknown".
+    # What the library may assume of each piece's log shape: "quadratic"; "analytic", with its peak
+    # at x = 0; or "unknown".
     smoothness: ClassVar[str] = "analytic"
     is_proper: ClassVar[bool] = True
     is_normalised: ClassVar[bool] = True
@@ -80,7 +81,11 @@ class Prior(Pytree):
         return Pieces(*(field.reshape(-1, *[1] * like.ndim) for field in fields))
 
     def piece_count(self) -> int:
-        return 2
+        return 1
+
+    def is_symmetric(self) -> Array:
+        """Whether β and -β are known to have the same law."""
+        return False
 
     def logpdf(self, beta: Array) -> Array:
         """The log density of the continuous part at the JAX array `beta`, in the prior's own units.
@@ -134,6 +139,9 @@ class _Mixture(Prior):
             raise ValueError(f"locs needs one entry or {weights.size}, but has {locs.size}")
         locs = array_module(locs).broadcast_to(locs, (weights.size,))
         self._set(weights=weights.reshape(-1), scales=scales.reshape(-1), locs=locs)
+
+    def is_symmetric(self) -> Array:
+        return (self.locs == 0).all()
 
     def _requirements(self) -> dict[str, Array]:
         return {
@@ -217,6 +225,9 @@ class StudentT(Prior):
             **_placement_requirements(self.loc, self.scale),
         }
 
+    def is_symmetric(self) -> Array:
+        return self.loc == 0
+
     def _pieces(self) -> Pieces:
         half = jnp.asarray(self.df) / 2
         # For large df the two log gammas cancel, so their difference comes from Stirling's series.
@@ -224,11 +235,19 @@ class StudentT(Prior):
         series = inverse * (-1 / 8 + inverse**2 * (1 / 192 - inverse**2 / 640))
         log_ratio = jnp.where(half > 25, series, gammaln(half + 0.5) - gammaln(half) - jnp.log(half) / 2)
         weight = jnp.exp(log_ratio) / math.sqrt(2 * math.pi)
-        return Pieces(weight, self.loc, self.scale, [-np.inf, 0], [0, np.inf])
+        return Pieces(weight, self.loc, self.scale)
 
     def log_shape(self, x: Array) -> Array:
         df = jnp.asarray(self.df, x.dtype)
-        return -(df + 1) / 2 * jnp.log1p(x * x / df)
+        # XLA's log1p takes three times as long as this, and would be most of a posterior's cost.
+        y = x * x * (1 / df)
+        is_small = y < by_precision(x, 1e-4, 0.02)
+        small = jnp.where(is_small, y, 0)
+        return (
+            -(df + 1)
+            / 2
+            * jnp.where(is_small, small * (1 - small * (1 / 2 - small * (1 / 3))), jnp.log(1 + y))
+        )
 
 
 class Flat(Prior):
@@ -240,8 +259,8 @@ class Flat(Prior):
     def _pieces(self) -> Pieces:
         return Pieces(1.0, 0.0, 1.0)
 
-    def piece_count(self) -> int:
-        return 1
+    def is_symmetric(self) -> Array:
+        return True
 
     def log_shape(self, x: Array) -> Array:
         return jnp.zeros_like(x)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,28 +16,6 @@ from jaxposi.numerics.table import Table
 from jaxposi.numerics.tiles import WORD
 
 
-def _index_type(size: int) -> Any:
-    return jnp.uint32 if size < 2**32 else jnp.uint64
-
-
-def _fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
-    """Arrays of `size` rows, from `run(start)` which gives `step` of them. The last step may overlap."""
-    index = _index_type(size)
-    if size == step:
-        return run(index(0))
-    traced_once = jax.jit(run)
-
-    def store(count: Array, results: Any) -> Any:
-        start = jnp.minimum(count * step, index(size - step))
-        return jax.tree.map(
-            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, -1), results, traced_once(start)
-        )
-
-    outline = traced_once.eval_shape(index(0))
-    empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
-    return lax.fori_loop(index(0), index(-(-size // step)), store, empty)
-
-
 def _nth_true(words: Array, running: Array, ranks: Array) -> Array:
     """The positions of the set bits with these ranks. Packed bits make the search 32 times shorter."""
     word = jnp.searchsorted(running, ranks, side="right")
@@ -46,21 +23,12 @@ def _nth_true(words: Array, running: Array, ranks: Array) -> Array:
     return word * WORD + (at_or_above >= (running[word] - ranks).astype(jnp.uint32)[:, None]).sum(1)
 
 
-def _select(rows: Any, choose: Callable[[Array], Array]) -> Any:
-    return jax.tree.map(lambda leaf: choose(leaf) if leaf.ndim else leaf, rows)
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, shared: Any) -> Any:
     """The job's results on one tile: from the table where it can, and otherwise from the core."""
     if table is None:
         return run_direct(job, rows, shared, plan.tile)
-
-    def from_table(start: Array) -> tuple[Any, Array]:
-        part = _select(rows, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, plan.stride))
-        return tiles.run_from_table(job, table, part, shared)
-
-    results, missing = _fill_in_steps(from_table, plan.tile, plan.stride)
+    results, missing = tiles.run_from_table(job, plan, table, rows, shared)
     bits = missing.reshape(-1, WORD).astype(jnp.uint32) << jnp.arange(WORD, dtype=jnp.uint32)
     words = bits.sum(1, dtype=jnp.uint32)
     running = jnp.cumsum(lax.population_count(words), dtype=jnp.int32)
@@ -69,7 +37,7 @@ def _run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, sha
     def patch(step: Array, results: Any) -> Any:
         ranks = jnp.minimum(step * few + jnp.arange(few, dtype=jnp.int32), running[-1] - 1)
         chosen = _nth_true(words, running, ranks)
-        exact = run_direct(job, _select(rows, lambda leaf: leaf[chosen]), shared, few)
+        exact = run_direct(job, tiles.select_rows(rows, lambda leaf: leaf[chosen]), shared, few)
         return jax.tree.map(lambda old, new: old.at[..., chosen].set(new), results, exact)
 
     return lax.fori_loop(jnp.int32(0), (running[-1] + few - 1) // few, patch, results)
@@ -89,7 +57,7 @@ def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
 
 def _run_tiles(job: RowJob, plan: tiles.Plan, shape: tuple[int, ...], rows: Any, shared: Any) -> Any:
     size, table = math.prod(shape), None
-    index = _index_type(size)
+    index = tiles.index_type(size)
     if plan.sample:
         chosen = jnp.asarray(tiles.sample_rows(plan, size).astype(index))
         sample = jax.tree.map(lambda leaf: _take(leaf, shape, chosen), rows)
@@ -103,7 +71,7 @@ def _run_tiles(job: RowJob, plan: tiles.Plan, shape: tuple[int, ...], rows: Any,
     def run(start: Array) -> Any:
         return _run_tile(job, plan, table, jax.tree.map(lambda leaf: read(leaf, start), rows), shared)
 
-    return _fill_in_steps(run, size, plan.tile)
+    return tiles.fill_in_steps(run, size, plan.tile)
 
 
 def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:

@@ -23,7 +23,7 @@ if jax.__version_info__ < (0, 11):
 _direct = jax.jit(run_direct, static_argnums=(0, 3))
 _direct_unoptimised = jax.jit(run_direct, static_argnums=(0, 3), compiler_options=_QUICK_TO_COMPILE)
 _prepare_table = jax.jit(tiles.prepare_table, static_argnums=(0, 1))
-_from_table = jax.jit(tiles.run_from_table, static_argnums=0)
+_from_table = jax.jit(tiles.run_from_table, static_argnums=(0, 1))
 
 
 def _read(array: np.ndarray, shape: tuple[int, ...], start: int, stop: int, tile: int) -> np.ndarray:
@@ -110,6 +110,8 @@ def _map_direct(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], bat
 
 def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
     size = math.prod(shape)
+    # Threads share out the tiles here, so each look-up can be small enough to stay in a core's cache.
+    plan = plan._replace(tile=min(plan.tile, 4 * plan.stride), stride=plan.stride // 4)
     sample = to_working(_pick(rows, shape, tiles.sample_rows(plan, size)), np.dtype(float))
     with eager_float64():
         table = _prepare_table(job, plan, sample, shared, np.float64(size))
@@ -117,11 +119,11 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
 
     def run(start: int, stop: int) -> Any:
         def read(leaf: np.ndarray) -> Any:
-            return _read(leaf, shape, start, stop, plan.stride) if leaf.size > 1 else np.float64(leaf.item())
+            return _read(leaf, shape, start, stop, plan.tile) if leaf.size > 1 else np.float64(leaf.item())
 
-        return _from_table(job, table, jax.tree.map(read, rows), shared)
+        return _from_table(job, plan, table, jax.tree.map(read, rows), shared)
 
-    results, missing = _fill(run, size, plan.stride)
+    results, missing = _fill(run, size, plan.tile)
     for start in range(0, size, _ROWS_BETWEEN_PATCHES):
         chosen = start + np.flatnonzero(missing[start : start + _ROWS_BETWEEN_PATCHES])
         if chosen.size:

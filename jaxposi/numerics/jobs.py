@@ -51,6 +51,13 @@ class RowJob:
         """How many separately smooth sheets the rows fall on."""
         return 1
 
+    def fold(self, branch: Array, rows: Any, shared: Any) -> Array:
+        """The branch to use in place of each, where a symmetry makes two of them hold the same values.
+
+        Derivatives do not share the symmetry, so `WithPartials` does not pass this on.
+        """
+        return branch
+
     def has_kinks(self) -> bool:
         """Whether the core can turn a corner with no warning in the values nearby."""
         return False

@@ -13,10 +13,6 @@ from jaxposi.numerics.precision import Array
 
 MAX_PANELS = 600
 
-# A singularity on the ellipse with this ratio of axes sum to focal distance costs an n-point
-# panel about ratio^(-2n): 4e-11 at 18 points.
-_ELLIPSE = 1.95
-
 
 @functools.cache
 def _rule(points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,9 +39,13 @@ def analytic_error(roughness: Array, mass: Array) -> Array:
     return jnp.where(roughness < mass, roughness * (roughness / mass), roughness)
 
 
-def width_near_pole(start: Array, centre: Array, height: Array) -> Array:
-    """The widest accurate panel from `start` upwards, for a function singular at `centre ± i height`."""
-    stretch = (_ELLIPSE + 1 / _ELLIPSE) / 2
+def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float = 1.95) -> Array:
+    """The widest accurate panel from `start` upwards, for a function singular at `centre ± i height`.
+
+    The pole is put on the Bernstein ellipse of that ratio. A simple pole then costs an n-point panel
+    about `ellipse ** (-2 * n)`, which is 4e-11 at 18 points.
+    """
+    stretch = (ellipse + 1 / ellipse) / 2
     ahead = centre - start
     return (stretch * jnp.sqrt(ahead * ahead + height * height) - ahead) * (2 / (stretch**2 - 1))
 
@@ -56,7 +56,6 @@ def march(
     lower: Array,
     upper: Array,
     next_edge: Callable[[Any, Array], Array],
-    first_width: Array = jnp.inf,
     is_spent: Callable[[Any], Array] | None = None,
 ) -> tuple[Any, Array]:
     """Cover each `[lower, upper]` with panels, for as many steps as the hardest row needs.
@@ -65,13 +64,13 @@ def march(
     integral of the integrand's derivative plus the boundary terms, on the same nodes.
 
     Args:
-        add_panel: `(total, left, right, forced) -> (total, accepted)`. It adds the panel where that
-            is accurate or `forced`. A refused panel is tried again, shorter; None accepts all.
+        add_panel: `(total, left, right, forced) -> (total, strain)`, where the strain is the panel's
+            error over the error allowed, or 0 if `forced`. A panel with a strain above 1 is not added,
+            and is tried again, shorter. A strain of None accepts every panel.
         total: The empty sum.
         lower: Where each integral starts.
         upper: Where it ends.
         next_edge: `(total, left) -> right`, the furthest that a panel may reach.
-        first_width: The most that the first panel may span.
         is_spent: Says from the sum so far that the rest of a row's range can be left out.
 
     Returns:
@@ -79,22 +78,26 @@ def march(
     """
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        total, left, trial, count = state
+        total, left, share, count = state
         start = lax.stop_gradient(left)
+        edge = lax.stop_gradient(next_edge(total, start))
         shortest = start + 16 * jnp.finfo(left.dtype).eps * jnp.abs(start)
-        right = lax.stop_gradient(jnp.maximum(jnp.minimum(next_edge(total, start), start + trial), shortest))
+        right = jnp.maximum(jnp.where(share < 1, start + share * (edge - start), edge), shortest)
         forced = (right == shortest) | ~(left < upper)
         right = jnp.where(right < upper, right, upper)
-        total, accepted = add_panel(total, left, right, forced)
-        if accepted is None:
-            return total, right, trial, count + 1
-        width = lax.stop_gradient(right - left)
-        trial = jnp.where(accepted, jnp.maximum(3 * width, jnp.minimum(trial, 1e3 * width)), 0.4 * width)
-        left = jnp.where(accepted, right, left)
-        return total, left if is_spent is None else jnp.where(is_spent(total), upper, left), trial, count + 1
+        total, strain = add_panel(total, left, right, forced)
+        if strain is None:
+            return total, right, share, count + 1
+        # The next panel takes a share of the widest allowed, steered by how close this one came.
+        refused, taken = strain > 1, lax.stop_gradient(right - left) / (edge - start)
+        grown = jnp.minimum(share * jnp.where(strain < 1e-4, 2.5, 1), 1)
+        share = jnp.where(refused, taken * jnp.where(strain > 1e3, 0.35, 0.7), grown)
+        left = jnp.where(refused, left, right)
+        return total, left if is_spent is None else jnp.where(is_spent(total), upper, left), share, count + 1
 
-    trial = lax.stop_gradient(jnp.broadcast_to(first_width, lower.shape).astype(lower.dtype))
     total, left, _, _ = lax.while_loop(
-        lambda state: (state[1] < upper).any() & (state[3] < MAX_PANELS), step, (total, lower, trial, 0)
+        lambda state: (state[1] < upper).any() & (state[3] < MAX_PANELS),
+        step,
+        (total, lower, jnp.ones_like(lower), 0),
     )
     return total, ~(left < upper)

@@ -67,9 +67,10 @@ def _take(array: Array, index: Array) -> Array:
     return lax.gather(array, index[:, None], axes, (1, *array.shape[1:]), mode="promise_in_bounds")
 
 
-def look_up(job: RowJob, table: Table, rows: Any) -> tuple[Any, Array]:
+def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
     """The core's values from the table, and which rows it does not cover."""
-    flat, axes, _ = chart_axes(job, rows)
+    branch, axes, _ = chart_axes(job, rows)
+    flat = job.fold(branch, rows, shared)
     positions, bins, within = table.ruler.locate(axes)
     for index, count in zip(bins, BINS[len(axes)], strict=True):
         flat = flat * count + index

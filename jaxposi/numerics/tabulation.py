@@ -160,7 +160,11 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
     # Cell 0 stays empty, and stands for "no cell".
     roots = _roots(job.branches(), bins)
     cells = jax.tree.map(lambda field: jnp.ones((capacity, *field.shape[1:]), field.dtype), roots)
-    choice = jnp.where(within, sample_branch * _FIRST_CELLS + sample_bins[0] // roots.size[0, 0], -1)
+    choice = jnp.where(
+        within,
+        job.fold(sample_branch, sample, shared) * _FIRST_CELLS + sample_bins[0] // roots.size[0, 0],
+        -1,
+    )
     cells, count, owner = admit(cells, jnp.int32(1), roots, choice)
 
     outline, structure = jax.tree.flatten(

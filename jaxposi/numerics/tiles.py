@@ -2,10 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxposi.numerics.jobs import RowJob, run_finish
 from jaxposi.numerics.precision import Array
@@ -41,7 +44,7 @@ def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
         if axes in BINS and size * (cost - _LOOK_UP_NS[axes]) >= _WORTH_A_TABLE_NS:
             # Tiles come in few sizes, each 8 times the last, so that few need compiling.
             tile = min(scale * 2**18, WORD * 8 ** int(math.log2(size / WORD) / 3))
-            return Plan(tile, batch, min(2**15, 8 * tile), min(tile, scale * 2**16))
+            return Plan(tile, batch, min(2**15, 8 * tile), min(tile, scale * 2**15))
     return Plan(batch, batch)
 
 
@@ -60,7 +63,38 @@ def prepare_table(job: RowJob, plan: Plan, sample: Any, shared: Any, size: Array
     return build_table(job, sample, shared, size / plan.sample, plan.batch)
 
 
-def run_from_table(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
-    """The job's results by way of the table, and which rows still need the core."""
-    values, missing = look_up(job, table, rows)
-    return run_finish(job, values, rows, shared), missing
+def index_type(size: int) -> Any:
+    return jnp.uint32 if size < 2**32 else jnp.uint64
+
+
+def fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
+    """Arrays of `size` rows, from `run(start)` which gives `step` of them. The last step may overlap."""
+    index = index_type(size)
+    if size == step:
+        return run(index(0))
+    traced_once = jax.jit(run)
+
+    def store(count: Array, results: Any) -> Any:
+        start = jnp.minimum(count * step, index(size - step))
+        return jax.tree.map(
+            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, -1), results, traced_once(start)
+        )
+
+    outline = traced_once.eval_shape(index(0))
+    empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
+    return lax.fori_loop(index(0), index(-(-size // step)), store, empty)
+
+
+def select_rows(rows: Any, choose: Callable[[Array], Array]) -> Any:
+    return jax.tree.map(lambda leaf: choose(leaf) if leaf.ndim else leaf, rows)
+
+
+def run_from_table(job: RowJob, plan: Plan, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
+    """The job's results on a tile by way of the table, and which rows still need the core."""
+
+    def run(start: Array) -> tuple[Any, Array]:
+        part = select_rows(rows, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, plan.stride))
+        values, missing = look_up(job, table, part, shared)
+        return run_finish(job, values, part, shared), missing
+
+    return fill_in_steps(run, plan.tile, plan.stride)
