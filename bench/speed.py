@@ -105,7 +105,8 @@ def main(arguments=None):
         unit = baseline.seconds_per_pair(100_000)
         worst = error(summary, kind, PRIORS[prior], data[workload], results)
         print(
-            f"| {name} | {ours * 1e9:.3g} | {unit * 1e9:.0f} | {unit / ours:.3g} | {worst:.0e} | {first:.1f} |",
+            f"| {name} | {ours * 1e9:.4g} | {unit * 1e9:.0f} |",
+            f"{unit / ours:.3g} | {worst:.0e} | {first:.1f} |",
             flush=True,
         )
 

@@ -45,6 +45,18 @@ def test_each_caller_gets_its_own_kind_of_array_in_any_order():
     assert not jax.config.jax_enable_x64
 
 
+def test_arrays_that_a_trace_closed_over_still_work_in_the_other_precision():
+    for first, second in ((False, True), (True, False)):
+        prior, cuts = jp.NormalMixture([0.9, 0.1], [0.2, 2]), np.array([2.0])
+        kept = []
+        for is_double in (first, second):
+            kept.append(jax.jit(lambda b, prior=prior, cuts=cuts: mean(b, cuts, prior, kind="random")))
+            with jax.enable_x64(is_double):
+                found = np.asarray(kept[-1](3.0))
+            np.testing.assert_allclose(found, mean(3.0, cuts, prior, kind="random"), rtol=1e-5)
+            assert jp.tune(prior, cuts / 2, kind="random", cost=1.0).threshold == pytest.approx(2.6815019)
+
+
 def test_numpy_call_inside_a_float32_trace():
     seen = []
     assert jax.jit(jax.grad(lambda x: x * (seen.append(mean(3.5)) or seen[0])))(1.0) == np.float32(mean(3.5))

@@ -68,9 +68,8 @@ class Integrand(NamedTuple):
         is_empty = ~(self.lower < self.upper)
         lower = jnp.where(lower <= self.lower, self.lower, lower)
         upper = jnp.where(upper >= self.upper, self.upper, upper)
-        return Window(
-            *(jnp.where(is_empty, 0, end) for end in (lower, upper, peak)), is_cut_short & ~is_empty
-        )
+        lower, upper, peak = (jnp.where(is_empty, 0, place) for place in (lower, upper, peak))
+        return Window(lower, upper, peak, is_cut_short & ~is_empty)
 
     def _find_window(self) -> tuple[Array, Array, Array, Array]:
         far = by_precision(self.scale, 1e40, 1e12)

@@ -121,7 +121,7 @@ def _join(first: Moments, second: Moments) -> Moments:
 
 
 @functools.cache
-def _hermite_rule(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _hermite_rule(nodes: int) -> tuple[Array, Array]:
     x, weights = np.polynomial.hermite.hermgauss(nodes)
     return x, np.exp(np.log(weights) + x * x)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxposi.inference.risk import acceptance_parts, log_selection_probability
+from jaxposi.inference.acceptance import acceptance_parts, log_selection_probability
 from jaxposi.inference.tilts import Likelihood
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule

@@ -20,6 +20,7 @@ from jaxposi.numerics.precision import (
     broadcast_shape,
     eager_float64,
     is_known_true,
+    to_working,
     uses_jax,
     working_dtype,
 )
@@ -48,10 +49,11 @@ class Posterior(Pytree):
     @property
     def selected(self) -> Array:
         """Whether `b / se` is in the selection. False for a bad row."""
+        inputs = self.b, self.se, self.selection
         if uses_jax(self):
-            return _selected_in_jax(self.b, self.se, self.selection, working_dtype(self))
+            return _selected_in_jax(*to_working(inputs, working_dtype(self)))
         with np.errstate(all="ignore"):
-            return _selected(np, self.b, self.se, self.selection, np.dtype(float))
+            return _selected(*to_working(inputs, np.dtype(float)))
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the variance, in one pass."""
@@ -137,19 +139,16 @@ class Posterior(Pytree):
     def _across_selection(self, result: Array, shape: tuple[int, ...]) -> Array:
         """The random kind ignores the selection, so it is computed once and repeated."""
         if uses_jax(result):
-            return _where_valid(self.selection, result)
+            return _where_valid(to_working(self.selection, result.dtype), result)
         valid = self.selection.is_valid()
         return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
 
 
-def _selected(xp: Any, b: Array, se: Array, rule: Rule, dtype: np.dtype) -> Array:
-    z = b.astype(dtype, copy=False) / se.astype(dtype, copy=False)
-    return rule.contains(z) & xp.isfinite(b) & xp.isfinite(se) & (se > 0) & rule.is_valid()
+def _selected(b: Array, se: Array, rule: Rule) -> Array:
+    return rule.contains(b / se) & (abs(b) < np.inf) & (se < np.inf) & (se > 0) & rule.is_valid()
 
 
-@jax.jit(static_argnums=3)
-def _selected_in_jax(b: Array, se: Array, rule: Rule, dtype: np.dtype) -> Array:
-    return _selected(jnp, b, se, jax.tree.map(lambda leaf: leaf.astype(dtype), rule), dtype)
+_selected_in_jax = jax.jit(_selected)
 
 
 @jax.jit
@@ -212,7 +211,7 @@ def posterior(
         >>> import jaxposi as jp
         >>> prior = jp.NormalMixture(weights=[0.9, 0.1], scales=[0.2, 2.0])
         >>> jp.posterior([2.5, 6.0], 2.0, prior, kind="fixed").mean().round(3)
-        array([0.183, 4.784])
+        array([0.184, 4.763])
     """
     check_prior(prior, kind)
     if not isinstance(integrator, Integrator | None):

@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from jaxposi.inference.acceptance import acceptance_parts, log_selection_probability, selected_parts
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.tilted import Tilted, integration_cost
-from jaxposi.inference.tilts import Acceptance, Likelihood, Unadjusted
+from jaxposi.inference.selected_errors import Loss, errors_given_selection
+from jaxposi.inference.tilted import integration_cost
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
-from jaxposi.numerics import quadrature
 from jaxposi.numerics.jobs import RowJob
-from jaxposi.numerics.moments import Moments, common_scale, divide_or_zero, log_total
-from jaxposi.numerics.normal import far_away
+from jaxposi.numerics.moments import common_scale
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision, is_known_true
 from jaxposi.numerics.pytree import Pytree
 from jaxposi.numerics.rows import map_rows
@@ -49,37 +47,6 @@ class Setting(NamedTuple):
     cost: Array
 
 
-class Loss(NamedTuple):
-    prior: Prior
-    is_bayes: Array  # 1 or 0: a number, so that both estimators share one compiled program
-
-
-def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Moments:
-    """The prior's moments jointly with z falling below, between and above the bounds (leading axis)."""
-    far = jnp.full_like(lower, far_away(lower))
-    # An empty interval gets a sliver of width, so that it has a mean and the derivatives are right.
-    sliver = lax.stop_gradient(
-        jnp.where(lower == upper, 2 * jnp.finfo(lower.dtype).eps * jnp.abs(upper) + 1e-20, 0)
-    )
-    starts, ends = jnp.stack([-far, lower, upper]), jnp.stack([lower, upper + sliver, far])
-    is_void = (ends <= -far) | (starts >= far)
-    tilt = Acceptance(jnp.where(is_void, 0, starts), jnp.where(is_void, 1, ends))
-    parts = Tilted(prior, tilt, jnp.broadcast_to(se, starts.shape)).moments()
-    excess = jnp.where((starts == ends - sliver) & (sliver > 0), lax.stop_gradient(parts.factor), 0)
-    return parts._replace(factor=jnp.where(is_void, 0, parts.factor - excess))
-
-
-def selected_parts(rule: Rule, like: Array) -> Array:
-    """Which of the three `acceptance_parts` the rule selects."""
-    return (np.array([False, True, False]) == rule.inside).reshape(3, *[1] * like.ndim)
-
-
-def log_selection_probability(parts: Moments, rule: Rule) -> Array:
-    """`log Pr(S)`. Dividing by the sum of the parts normalises a custom prior."""
-    chosen = jnp.where(selected_parts(rule, parts.factor[0]), parts.factor, 0)
-    return log_total(parts.exponent, chosen) - log_total(parts.exponent, parts.factor)
-
-
 @dataclasses.dataclass(frozen=True)
 class RiskJob(RowJob):
     is_adjusted: bool
@@ -93,7 +60,9 @@ class RiskJob(RowJob):
         parts = acceptance_parts(shared.prior, lower, upper, se)
         masses = common_scale(parts.exponent, parts.factor)[1]
         missed = jnp.where(selected_parts(rows.rule, se), 0, masses * (parts.var + parts.mean**2))
-        error, false_sign = self._given_selection(shared, lower, upper, rows.rule.inside, se, is_empty)
+        error, false_sign = errors_given_selection(
+            shared, self.is_adjusted, lower, upper, rows.rule.inside, se, is_empty
+        )
         tiny = jnp.finfo(se.dtype).tiny
         values = (
             jnp.where(is_empty, -jnp.inf, log_selection_probability(parts, rows.rule)),
@@ -102,87 +71,6 @@ class RiskJob(RowJob):
             jnp.log(jnp.maximum(false_sign, tiny)),
         )
         return tuple(jnp.where(usable, value, jnp.nan) for value in values)
-
-    def _given_selection(
-        self, loss: Loss, lower: Array, upper: Array, inside: bool, se: Array, is_empty: Array
-    ) -> tuple[Array, Array]:
-        """The mean squared error and the false sign rate, as integrals of posterior summaries over z.
-
-        Two walks cover the selected set. Each starts at a bound, where the integrand changes fastest.
-        """
-        far, points = far_away(se), by_precision(se, 14, 10)
-        if inside:
-            meet = jnp.where(lower <= -far, lower, jnp.where(upper >= far, upper, (lower + upper) / 2))
-            unbounded = (lower <= -far) & (upper >= far)
-            starts = jnp.where(unbounded, 0, jnp.stack([lower, -upper]))
-            ends = jnp.where(unbounded, far, lax.stop_gradient(jnp.stack([meet, -meet])))
-        else:
-            starts, ends = jnp.stack([upper, -lower]), jnp.full((2, len(se)), far, se.dtype)
-            everything = (starts <= -far).any(0)
-            starts = jnp.where(everything, 0, starts)
-        idle = (starts >= ends) | is_empty
-        starts, ends = jnp.where(idle, 0, starts), jnp.where(idle, 0, ends)
-        direction = jnp.array([[1], [-1]], se.dtype)
-
-        pieces = lax.stop_gradient(
-            Tilted(loss.prior, Unadjusted(starts), jnp.broadcast_to(se, starts.shape)).pieces()
-        )
-        centres, spreads = pieces.loc * direction, jnp.sqrt(1 + pieces.scale**2)
-        horizon = (centres + 7 * spreads).max(0)
-        steepest = 8 + (jnp.abs(centres - starts) + 3 * pieces.scale * self.is_adjusted).max(0)
-
-        def integrands(x: Array, active: Array) -> tuple[Array, Array]:
-            """The log marginal density of z, and the factors that weight it."""
-            # A walk that has ended gets an easy posterior, so as not to hold up the others.
-            z, *bounds = (
-                jnp.where(active, value, 0) for value in jnp.broadcast_arrays(x * direction, lower, upper)
-            )
-            tilt = (
-                Likelihood(z, bounds[0], bounds[1], jnp.broadcast_to(active & inside, z.shape))
-                if self.is_adjusted
-                else Unadjusted(z)
-            )
-            posterior = Tilted(loss.prior, tilt, jnp.broadcast_to(se, z.shape))
-            whole, (log_wrong,) = posterior.whole_and_log_tails((0.0, z < 0))
-            error = whole.var + jnp.where(loss.is_bayes == 1, 0, (whole.mean - z) ** 2)
-            wrong = jnp.where(log_wrong == -jnp.inf, 0, jnp.exp(log_wrong))
-            return whole.log_mass, jnp.stack([jnp.ones_like(error), error, wrong], 1)
-
-        def add_panel(state: tuple[Array, ...], left: Array, right: Array, forced: Array) -> tuple:
-            top, sums, spent = state
-            half = (right - left) / 2
-            log_density, factors = integrands(quadrature.panel_nodes(left, right, points), half > 0)
-            log_density, factors = jnp.where(half > 0, log_density, -jnp.inf), jnp.where(half > 0, factors, 0)
-            new_top = jnp.maximum(top, lax.stop_gradient(log_density).max((0, 1)))
-            sums = sums * jnp.exp(top - new_top)
-            values = jnp.exp(log_density - new_top)[:, None] * factors
-            masses, _, _, roughness = quadrature.panel_sums(values)
-            # Besides the sums so far, a small share of the peak bounds the whole from below.
-            floor = jnp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest
-            allowed = by_precision(se, 2e-10, 1e-6) * ((sums + masses * half).sum(1, keepdims=True) + floor)
-            strain = jnp.nan_to_num(quadrature.analytic_error(roughness, masses) * half / allowed).max(0)
-            strain = lax.stop_gradient(jnp.where(forced, 0, strain))
-            accepted = strain <= 1
-            last = values[-1] * jnp.abs(right)
-            spent |= accepted & (right > horizon) & ~(last > allowed / 10).any(0)
-            return (new_top, sums + jnp.where(accepted, masses * half, 0), spent), strain
-
-        def next_edge(state: tuple[Array, ...], left: Array) -> Array:
-            right = left + quadrature.width_near_pole(left, centres, 1.5 * spreads).min(0)
-            right = jnp.minimum(right, left + quadrature.width_near_pole(left, starts, 6 / steepest))
-            # The wrong sign changes sides at zero.
-            return jnp.where(left < 0, jnp.minimum(right, 0), right)
-
-        start = (
-            jnp.full_like(se, -1e30),
-            jnp.zeros((3, *starts.shape), se.dtype),
-            jnp.zeros(starts.shape, bool),
-        )
-        (_, sums, _), finished = quadrature.march(
-            add_panel, start, starts, ends, next_edge, is_spent=lambda state: state[2]
-        )
-        mass, error, wrong = jnp.where(finished, sums, jnp.nan).sum(1)
-        return divide_or_zero(error, mass), divide_or_zero(wrong, mass)
 
     def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Risk:
         log_probability, missed, error, log_false_sign = values

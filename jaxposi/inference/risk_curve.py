@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.risk import Loss, RiskJob, Setting
+from jaxposi.inference.risk import RiskJob, Setting
+from jaxposi.inference.selected_errors import Loss
 from jaxposi.model.rules import Above, Below, Rule, TwoSided
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.empirical import gauss_rule

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from jaxposi.inference.acceptance import acceptance_parts
 from jaxposi.inference.posterior import normal_draws
-from jaxposi.inference.risk import acceptance_parts
 from jaxposi.inference.tilted import Tilted, integration_cost
 from jaxposi.inference.tilts import Acceptance
 from jaxposi.model.priors import Prior, check_prior

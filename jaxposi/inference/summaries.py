@@ -89,7 +89,9 @@ class Summary(RowJob):
         at_upper = z >= (lower + upper) / 2
         gap = jnp.abs(z - jnp.where(at_upper, upper, lower))
         room = jnp.where(inside, jnp.minimum((upper - lower) / 2, _REACH), _REACH)
-        warped = jnp.where(rows.is_usable(), gap * (room + _KNEE) / (room * (gap + _KNEE)), jnp.nan)
+        warped = jnp.where(
+            rows.is_usable() & (gap <= _REACH), gap * (room + _KNEE) / (room * (gap + _KNEE)), jnp.nan
+        )
         return 2 * jnp.int32(inside) + jnp.int32(at_upper), rows._replace(b=warped, se=jnp.log(rows.se))
 
     def from_chart(self, branch: Array, coordinates: Row) -> Row:
@@ -111,7 +113,7 @@ def _rounding(value: Array) -> Array:
 
 
 class MeanAndVariance(Summary):
-    """The core's mean has the sign of b taken out, so that in a symmetric problem both signs share a table."""
+    """The core's mean has the sign of b taken out, so that a symmetric problem needs half the table."""
 
     def _outward(self, row: Row) -> Array:
         return jnp.where(row.b < 0, -1, 1) if isinstance(row.rule, TwoSided | None) else 1
@@ -254,7 +256,7 @@ class Mode(Quantile):
 
         # Climb from each piece's mean, each piece's centre and the estimate, and keep the highest peak.
         spread = jnp.nan_to_num(jnp.sqrt(parts.var), nan=1.0)
-        starts = jnp.concatenate([jnp.nan_to_num(parts.mean), pieces.loc, posterior.tilt.z[None]])
+        starts = jnp.concatenate([jnp.nan_to_num(parts.mean), pieces.loc, (row.b / row.se)[None]])
         steps = (
             jnp.concatenate([spread, jnp.minimum(spread, pieces.scale), jnp.ones_like(spread[:1])]) / 2
             + 1e-20

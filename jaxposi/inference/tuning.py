@@ -14,8 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.risk import Loss, Risk, as_cost, as_loss
+from jaxposi.inference.risk import Risk, as_cost, as_loss
 from jaxposi.inference.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
+from jaxposi.inference.selected_errors import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.chebyshev import interpolate
 from jaxposi.numerics.descent import descend
@@ -54,7 +55,7 @@ def _search(
 ) -> tuple[Panel, Array]:
     log_limit = jnp.where(limit == 1, jnp.inf, jnp.log(jnp.maximum(limit, 4 * jnp.finfo(limit.dtype).tiny)))
     cost = jnp.where((limit >= 0) & (limit <= 1), cost, jnp.nan)
-    return best_panel(is_adjusted, side, Problem(loss, *se, cost, log_limit)), log_limit
+    return best_panel(is_adjusted, side, Problem(loss, se[0], se[1], cost, log_limit)), log_limit
 
 
 def _allowed_range(panel: Panel, log_limit: Array) -> tuple[Array, Array, Array]:

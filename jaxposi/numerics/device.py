@@ -77,7 +77,7 @@ def _run_tiles(job: RowJob, plan: tiles.Plan, shape: tuple[int, ...], rows: Any,
 def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
     shape = jnp.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
     size = math.prod(shape)
-    if size >= 2**32 and not jax.config.jax_enable_x64:
+    if size >= 2**32 and jnp.result_type(int) != jnp.int64:
         raise ValueError(
             f"{size} rows on one device cannot be indexed in 32 bits: shard them, or split the call"
         )

@@ -113,7 +113,9 @@ class WithPartials(RowJob):
 
         def of_moving(values: Any, moved: list[Array]) -> Any:
             replaced = dict(zip(moving, moved, strict=True))
-            return function(values, *structure.unflatten([replaced.get(i, x) for i, x in enumerate(leaves)]))
+            return function(
+                values, *jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)])
+            )
 
         def along(direction: Array, value_tangents: Any) -> Any:
             tangents = []

@@ -8,7 +8,6 @@ import functools
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import erfcx
 
@@ -20,7 +19,7 @@ _PIVOT = 5.0
 
 @functools.cache
 def _scaled_tail_coefficients(degree: int) -> list[float]:
-    def smooth_part(y: np.ndarray) -> np.ndarray:
+    def smooth_part(y: Array) -> Array:
         x = _PIVOT * (1 + y) / (1 - y)
         return (x + _PIVOT) * erfcx(x / math.sqrt(2)) / 2
 

@@ -19,7 +19,7 @@ def as_array(value: Any, name: str) -> Array:
     if not isinstance(value, jax.Array):
         try:
             if np.ma.isMaskedArray(value):
-                value = value.astype(float).filled(np.nan)
+                value = np.ma.filled(value.astype(float), np.nan)
             if value is None:
                 raise TypeError("got None")
             # A pandas column of objects marks gaps with pd.NA, which NumPy cannot convert.
@@ -82,10 +82,14 @@ def eager_float64() -> Iterator[None]:
 
 def to_working(tree: Any, dtype: np.dtype) -> Any:
     """Every leaf as `dtype`. Host values stay on the host, so that `jit` places them with the rest."""
-    return jax.tree.map(
-        lambda leaf: (leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)).astype(dtype, copy=False),
-        tree,
-    )
+
+    def convert(leaf: Any) -> Array:
+        if isinstance(leaf, jax.Array):
+            return leaf if leaf.dtype == dtype else leaf.astype(dtype)
+        # JAX remembers the precision that a NumPy object was first traced in. A view is new to it.
+        return np.asarray(leaf, dtype).view()
+
+    return jax.tree.map(convert, tree)
 
 
 def call_in_precision(function: Callable[..., Any], *arguments: Any) -> Any:

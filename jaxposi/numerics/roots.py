@@ -44,7 +44,7 @@ def find_root(
     search = [
         jnp.broadcast_to(value, start.shape).astype(start.dtype) for value in (start, scale, lower, upper)
     ]
-    margin = stops = None
+    stops = None
     if jumps is not None:
         margin = _rounding(start) * jnp.abs(jumps) + 1e-30
         stops = jnp.concatenate([jumps - margin, jumps + margin])

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxposi.numerics.host import map_on_host
 from jaxposi.numerics.jobs import RowJob, WithPartials
-from jaxposi.numerics.precision import Array, uses_jax, working_dtype
+from jaxposi.numerics.precision import Array, to_working, uses_jax, working_dtype
 from jaxposi.numerics.sharding import Layout, find_layout, map_on_devices
 
 
@@ -23,20 +23,18 @@ def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
     to any order. A row whose result is NaN adds nothing to a gradient.
     """
     if uses_jax((rows, shared)):
-        return _map_compiled(job, find_layout(rows), working_dtype((rows, shared)), rows, shared)
+        return _map_compiled(
+            job, find_layout(rows), *to_working((rows, shared), working_dtype((rows, shared)))
+        )
     return map_on_host(job, rows, shared, np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows))))
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _map_compiled(job: RowJob, layout: Layout | None, dtype: np.dtype, rows: Any, shared: Any) -> Any:
-    return _map(
-        job, layout, *jax.tree.map(lambda leaf: lax.convert_element_type(leaf, dtype), (rows, shared))
-    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _map(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
     return map_on_devices(job, layout, rows, shared)
+
+
+_map_compiled = jax.jit(_map, static_argnums=(0, 1))
 
 
 @functools.partial(_map.defjvp, symbolic_zeros=True)
@@ -57,7 +55,7 @@ def _map_jvp(
     def tangent(result: Array, partial: Array) -> Array:
         # Both masks are needed: one keeps NaN out of the product, the other out of its transpose.
         counted = jnp.isfinite(result) | jnp.logical_not(accepted)
-        partial, total = jnp.where(counted, partial, 0), 0
+        partial, total = jnp.where(counted, partial, 0), jnp.zeros_like(result)
         for index, (change, count) in enumerate(zip(changes, counts, strict=True)):
             own = partial[sum(counts[:index]) :][:count]
             if count and index < row_leaves:

@@ -56,7 +56,7 @@ def chart_axes(job: RowJob, rows: Any) -> tuple[Array, list[Array], Callable[[li
 
     def replace(axes: list[Array]) -> Any:
         supply = iter(axes)
-        return structure.unflatten([next(supply) if jnp.ndim(leaf) else leaf for leaf in leaves])
+        return jax.tree.unflatten(structure, [next(supply) if jnp.ndim(leaf) else leaf for leaf in leaves])
 
     return branch, [leaf for leaf in leaves if jnp.ndim(leaf)], replace
 

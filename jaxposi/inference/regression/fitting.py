@@ -67,7 +67,7 @@ def regression(
         >>> y = np.array([2.5, 0.3, 6.0])
         >>> fit = jp.regression(np.eye(3), y, jp.Screen(2), prior, kind="fixed", sigma=1, fit_intercept=False)
         >>> fit.model, fit.mean().round(3)
-        (array([0, 2]), array([0.183, 4.784]))
+        (array([0, 2]), array([0.184, 4.763]))
     """
     check_prior(prior, kind)
     if not isinstance(selection, ColumnRule):
