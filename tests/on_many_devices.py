@@ -16,7 +16,7 @@ SE = RNG.uniform(0.5, 1.5, 4096)
 B = RNG.normal(0, np.hypot(SE, RNG.choice([0, 3], 4096, p=[0.8, 0.2])))
 
 
-def mean(b, selection=2.0, scale=2.0, se=1.0, kind="fixed"):
+def mean(b, selection=2.0, scale=2.0, se=1.0, kind="random"):
     return jp.posterior(b, selection, jp.NormalMixture([0.9, 0.1], [0.2, scale]), se, kind=kind).mean()
 
 
@@ -37,24 +37,22 @@ def one_process():
             np.testing.assert_allclose(result, mean(B), atol=1e-12)
 
         cuts = np.linspace(0, 4, 8)
-        sweep = mean(B[:5, None], jax.device_put(cuts, by_rows))
+        sweep = mean(B[:5, None], jax.device_put(cuts, by_rows), kind="fixed")
         assert sweep.sharding.is_equivalent_to(NamedSharding(mesh, P(None, "rows")), 2)
-        np.testing.assert_allclose(sweep, mean(B[:5, None], cuts), atol=1e-12)
+        np.testing.assert_allclose(sweep, mean(B[:5, None], cuts, kind="fixed"), atol=1e-12)
 
         with jax.set_mesh(mesh):
-            slope = assert_no_gathering(
-                jax.grad(lambda scale, b: (mean(b, scale=scale, kind="random") ** 2).sum()), 2.0, b
-            )
-        ahead, behind = ((mean(B, scale=2 + step, kind="random") ** 2).sum() for step in (1e-5, -1e-5))
+            slope = assert_no_gathering(jax.grad(lambda scale, b: (mean(b, scale=scale) ** 2).sum()), 2.0, b)
+        ahead, behind = ((mean(B, scale=2 + step) ** 2).sum() for step in (1e-5, -1e-5))
         np.testing.assert_allclose(slope, (ahead - behind) / 2e-5, rtol=1e-6)
 
-        tuned = assert_no_gathering(lambda se: jp.tune(PRIOR, se, kind="random", cost=1.0).threshold, se)
-        np.testing.assert_allclose(tuned, jp.tune(PRIOR, SE, kind="random", cost=1.0).threshold, rtol=1e-7)
-        np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
+    tuned = assert_no_gathering(lambda se: jp.tune(PRIOR, se, kind="random", cost=1.0).threshold, se)
+    np.testing.assert_allclose(tuned, jp.tune(PRIOR, SE, kind="random", cost=1.0).threshold, rtol=1e-7)
+    np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
 
     many = np.resize(B, 2**19)
-    tabulated = assert_no_gathering(mean, jax.device_put(many, by_rows))
-    np.testing.assert_allclose(np.asarray(tabulated)[-4096:], mean(B), atol=1e-7)
+    tabulated = assert_no_gathering(lambda b: mean(b, kind="fixed"), jax.device_put(many, by_rows))
+    np.testing.assert_allclose(np.asarray(tabulated)[-4096:], mean(B, kind="fixed"), atol=1e-7)
 
 
 def one_of_two(address, rank):
@@ -62,8 +60,8 @@ def one_of_two(address, rank):
     by_rows = NamedSharding(jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Auto,)), P("rows"))
     own = slice(2048 * rank, 2048 * (rank + 1))
     b, se = (jax.make_array_from_process_local_data(by_rows, column[own]) for column in (B, SE))
-    (shard,) = mean(b, se=se).addressable_shards
-    np.testing.assert_allclose(shard.data, mean(B, se=SE)[own], atol=1e-12)
+    (shard,) = mean(b, se=se, kind="fixed").addressable_shards
+    np.testing.assert_allclose(shard.data, mean(B, se=SE, kind="fixed")[own], atol=1e-12)
     np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
     jax.distributed.shutdown()
 

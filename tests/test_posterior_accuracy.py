@@ -94,8 +94,8 @@ def test_against_mpmath(prior, density, b, lower, upper):
 
     def integral(power=0, to=4**14):
         edges = [sign * 4.0**k for sign in (-1, 1) for k in range(-2, 15)]
-        panels = sorted([edge for edge in [-8, 0, 8, 12, *edges] if edge < to] + [to])
-        return mpmath.quad(lambda t: weight(t) * t**power, panels, method="gauss-legendre", maxdegree=3)
+        panels = sorted([edge for edge in [-8, 0, 8, 12, 20, *edges] if edge < to] + [to])
+        return mpmath.quad(lambda t: weight(t) * t**power, panels, method="gauss-legendre", maxdegree=4)
 
     post = jp.posterior(b, jp.Outside(lower, upper), prior, kind="fixed")
     mass = integral()

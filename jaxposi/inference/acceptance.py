@@ -1,6 +1,5 @@
 """How a prior's mass divides between the selected and the rest."""
 
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax

@@ -1,17 +1,19 @@
 """A whole prior times a tilt, on the z scale and not normalised: the row kernel under every summary."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.inference.integrand import Integrand, Window
 from jaxposi.inference.integrators import Grid, Integrator
+from jaxposi.inference.piece_integrals import integrate_piece, stretch
 from jaxposi.inference.tilts import Tilt, Unadjusted
 from jaxposi.model.priors import NormalMixture, Pieces, Prior
 from jaxposi.numerics import normal
 from jaxposi.numerics.moments import Moments, mix
+from jaxposi.numerics.partials import through_partials
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.roots import find_root
 
@@ -40,13 +42,12 @@ class Tilted(NamedTuple):
         return self.se if self.prior.units == "effect" else jnp.ones_like(self.se)
 
     def pieces(self) -> Pieces:
-        pieces, inverse = self.prior.pieces(self.se), 1 / self.unit
-        return pieces._replace(loc=pieces.loc * inverse, scale=pieces.scale * inverse)
+        return self.prior.pieces(self.se).in_units_of(self.unit)
 
     def ends(self) -> tuple[Array, Array]:
         """Where each piece starts and stops."""
         pieces = self.pieces()
-        lower, upper = (pieces.loc + _stretch(end, pieces.scale) for end in (pieces.lower, pieces.upper))
+        lower, upper = (pieces.loc + stretch(end, pieces.scale) for end in (pieces.lower, pieces.upper))
         return jnp.where(pieces.scale == 0, pieces.loc, lower), jnp.where(
             pieces.scale == 0, pieces.loc, upper
         )
@@ -70,7 +71,15 @@ class Tilted(NamedTuple):
             lower, upper = -jnp.inf, jnp.inf
         elif not isinstance(integrator, Grid):
             integrator = Grid()
-        return lax.map(lambda piece: self._integrate(piece, lower, upper, integrator), pieces)
+        # A piece sees few of a mixture's parameters, so a gradient in all of them stays cheap.
+        shape = lax.stop_gradient(self.prior) if self.prior.smoothness == "quadratic" else self.prior
+        integrate = functools.partial(integrate_piece, integrator)
+        rows, unweighted = (
+            (self.tilt, self.unit, lower, upper),
+            self.prior.pieces(self.se)._replace(weight=None),
+        )
+        parts = lax.map(lambda piece: through_partials(integrate, rows, (piece, shape)), unweighted)
+        return parts._replace(factor=pieces.weight * parts.factor)
 
     def moments(self) -> Moments:
         return mix(self.parts())
@@ -136,73 +145,3 @@ class Tilted(NamedTuple):
             # Only the mass is cut. Nothing asks for the moments of a proper tail.
             exponent, factor = exponent + extra, factor * jnp.where(counted, share, gap <= 0)
         return Moments(exponent, factor, mean, spread * spread)
-
-    def _integrate(self, piece: Pieces, lower: Array, upper: Array, integrator: Integrator) -> Moments:
-        tilt, lower, upper = self.tilt.shifted(piece.loc), lower - piece.loc, upper - piece.loc
-        is_point, holds_point = piece.scale == 0, (lower <= 0) & (upper >= 0)
-        sliver = by_precision(piece.scale, 1e-100, 1e-15)
-        scale = jnp.where(is_point, 1, jnp.maximum(piece.scale, sliver))
-        own_lower, own_upper = _stretch(piece.lower, scale), _stretch(piece.upper, scale)
-        # On a tie the caller's end wins, so that the piece beside a kink takes its whole derivative.
-        lower, upper = (
-            jnp.where(lower >= own_lower, lower, own_lower),
-            jnp.where(upper <= own_upper, upper, own_upper),
-        )
-        # A point mass is integrated as a sliver, which spares compiling the tilt a second time.
-        lower, upper = jnp.where(is_point, 0, lower), jnp.where(is_point, holds_point * sliver, upper)
-        integrand = Integrand(self.prior, tilt, scale, lower, upper, piece.curvature, piece.slope)
-        window = integrand.window()
-        part = _guard(integrator.integrate(integrand, window), integrand, window)
-
-        of_prior = jnp.where(is_point, 0, self.prior.log_shape(window.peak / scale))
-        exponent = jnp.where(
-            part.factor == 0, -jnp.inf, of_prior + tilt.envelope(window.peak) + part.exponent
-        )
-        factor = piece.weight * part.factor / jnp.where(is_point, sliver, scale)
-        return Moments(
-            exponent,
-            factor,
-            piece.loc + jnp.where(is_point, 0, window.peak + part.mean),
-            jnp.where(is_point, 0, part.var),
-        )
-
-
-def _stretch(end: Array, scale: Array) -> Array:
-    """`end * scale`, with no NaN in the derivative where the end is infinite."""
-    return jnp.where(jnp.isfinite(end), jnp.where(jnp.isfinite(end), end, 0) * scale, end)
-
-
-def _guard(part: Moments, integrand: Integrand, window: Window) -> Moments:
-    """Mend or void what quadrature cannot see: a window too short for floats, and a tail with no end."""
-    width = window.upper - window.lower
-    rounding = jnp.finfo(width.dtype).eps * jnp.abs(window.peak)
-    own_window = (integrand.lower < window.peak) & (window.peak < integrand.upper)
-    # So far from the piece's centre any selection is certain, and the integrand is a plain bell.
-    unresolved = own_window & (width < 1e3 * rounding)
-    var = 1 / (1 + integrand.curvature / integrand.scale**2)
-    bell = Moments(0, jnp.sqrt(2 * jnp.pi * var), 0, var)
-    part = Moments(*(jnp.where(unresolved, *pair) for pair in zip(bell, part, strict=True)))
-
-    if integrand.is_log_concave:
-        return part._replace(factor=jnp.where(window.is_cut_short & ~unresolved, jnp.nan, part.factor))
-    # A moment exists only if the tail's share of it has died out by the window's end.
-    ends = jnp.stack([window.lower, window.upper])
-    log_distance = jnp.log(jnp.abs(ends).max(0))
-    height = integrand.exponent_change(window.peak, ends) + jnp.log(integrand.tilt.factor(ends))
-    log_share = (
-        jnp.where(jnp.log(jnp.abs(ends)) >= log_distance, height, -jnp.inf).max(0)
-        + log_distance
-        - part.log_mass
-    )
-    log_size = jnp.log1p(part.var) / 2
-    factor, mean, var = (
-        jnp.where(
-            window.is_cut_short
-            & ~unresolved
-            & (log_share + power * (log_distance - log_size) > by_precision(width, -20, -10)),
-            jnp.nan,
-            value,
-        )
-        for power, value in enumerate(part[1:])
-    )
-    return Moments(part.exponent, factor, mean, var)

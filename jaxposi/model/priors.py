@@ -32,6 +32,9 @@ class Pieces(NamedTuple):
     curvature: Array = 0.0
     slope: Array = 0.0
 
+    def in_units_of(self, unit: Array) -> "Pieces":
+        return self._replace(loc=self.loc * (1 / unit), scale=self.scale * (1 / unit))
+
 
 class Prior(Pytree):
     """The base of all priors. A new prior declares its parameters and gives `_pieces` and `log_shape`.

@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxposi.numerics.partials import push_forward
 from jaxposi.numerics.precision import Array, by_precision
 
 
@@ -99,8 +99,7 @@ class WithPartials(RowJob):
 
     Attributes:
         job: The job to differentiate.
-        counts: For each leaf of `(rows, shared)`, how many partials it gets: none if it is held
-            fixed, one for a leaf of the rows, and one per entry for a shared leaf.
+        counts: How many partials each leaf of `(rows, shared)` gets.
     """
 
     job: RowJob
@@ -108,28 +107,7 @@ class WithPartials(RowJob):
 
     def _push(self, function: Callable[..., Any], inputs: Any, values: Any = (), partials: Any = ()) -> Any:
         """`function(values, rows, shared)` and its derivative along each unit direction."""
-        leaves, structure = jax.tree.flatten(inputs)
-        moving = [index for index, count in enumerate(self.counts) if count]
-
-        def of_moving(values: Any, moved: list[Array]) -> Any:
-            replaced = dict(zip(moving, moved, strict=True))
-            return function(
-                values, *jax.tree.unflatten(structure, [replaced.get(i, x) for i, x in enumerate(leaves)])
-            )
-
-        def along(direction: Array, value_tangents: Any) -> Any:
-            tangents = []
-            for index in moving:
-                count, shape = self.counts[index], leaves[index].shape
-                part = direction[sum(self.counts[:index]) :][:count]
-                tangents.append(
-                    part.reshape(shape) if count == math.prod(shape) else jnp.broadcast_to(part, shape)
-                )
-            return jax.jvp(
-                of_moving, (values, [leaves[index] for index in moving]), (value_tangents, tangents)
-            )
-
-        directions = jnp.eye(sum(self.counts), dtype=leaves[0].dtype)
+        along, directions = push_forward(function, self.counts, inputs, values)
         return jax.vmap(along, out_axes=(None, 0))(directions, partials)
 
     def core(self, rows: Any, shared: Any) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxposi.numerics.partials import jvp_of_some
 from jaxposi.numerics.precision import Array, by_precision
 
 MAX_STEPS = 200
@@ -106,10 +107,7 @@ def _root_jvp(jaxpr: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array
         index: change for index, change in enumerate(tangents[0]) if not isinstance(change, SymbolicZero)
     }
 
-    def at_root(moved: dict[int, Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(
-            jaxpr, [moved.get(index, old) for index, old in enumerate(parameters)], root
-        )
-
-    (_, slope), (change, _) = jax.jvp(at_root, ({index: parameters[index] for index in moving},), (moving,))
+    (_, slope), (change, _) = jvp_of_some(
+        lambda moved: jax.core.eval_jaxpr(jaxpr, moved, root), parameters, moving
+    )
     return root, -change / slope

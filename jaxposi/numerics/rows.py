@@ -6,11 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
 from jaxposi.numerics.host import map_on_host
 from jaxposi.numerics.jobs import RowJob, WithPartials
+from jaxposi.numerics.partials import chain_rule, count_partials
 from jaxposi.numerics.precision import Array, to_working, uses_jax, working_dtype
 from jaxposi.numerics.sharding import Layout, find_layout, map_on_devices
 
@@ -41,11 +40,7 @@ _map_compiled = jax.jit(_map, static_argnums=(0, 1))
 def _map_jvp(
     job: RowJob, layout: Layout | None, primals: tuple[Any, Any], tangents: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    row_leaves, changes = len(jax.tree.leaves(primals[0])), jax.tree.leaves(tangents)
-    counts = tuple(
-        0 if isinstance(change, SymbolicZero) else 1 if index < row_leaves else change.size
-        for index, change in enumerate(changes)
-    )
+    counts = count_partials(tangents)
     if not any(counts):
         results = _map(job, layout, *primals)
         return results, jax.tree.map(jnp.zeros_like, results)
@@ -55,13 +50,6 @@ def _map_jvp(
     def tangent(result: Array, partial: Array) -> Array:
         # Both masks are needed: one keeps NaN out of the product, the other out of its transpose.
         counted = jnp.isfinite(result) | jnp.logical_not(accepted)
-        partial, total = jnp.where(counted, partial, 0), jnp.zeros_like(result)
-        for index, (change, count) in enumerate(zip(changes, counts, strict=True)):
-            own = partial[sum(counts[:index]) :][:count]
-            if count and index < row_leaves:
-                total += own[0] * jnp.broadcast_to(change, result.shape)
-            elif count:
-                total += jnp.tensordot(change.ravel(), own, 1, precision=lax.Precision.HIGHEST)
-        return jnp.where(counted, total, 0)
+        return jnp.where(counted, chain_rule(result, jnp.where(counted, partial, 0), tangents, counts), 0)
 
     return results, jax.tree.map(tangent, results, partials)

@@ -1,0 +1,95 @@
+"""Derivatives of functions that treat each row alone, by way of their partial derivatives.
+
+Such a function of `(rows, shared)` has few partials a row: one for each leaf of `rows`, and one
+for each entry of `shared`. `counts` gives that number for each leaf, or 0 if it is held fixed.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxposi.numerics.precision import Array
+
+
+def count_partials(tangents: tuple[Any, Any]) -> tuple[int, ...]:
+    of_rows, of_shared = map(jax.tree.leaves, tangents)
+    sizes = [1] * len(of_rows) + [change.size for change in of_shared]
+    changes = zip(of_rows + of_shared, sizes, strict=True)
+    return tuple(0 if isinstance(change, SymbolicZero) else size for change, size in changes)
+
+
+def jvp_of_some(
+    function: Callable[[list[Array]], Any], inputs: list[Array], changes: dict[int, Array]
+) -> Any:
+    """`jax.jvp` in the inputs at these positions only. Zeros for the rest would be computed with."""
+    return jax.jvp(
+        lambda moved: function([moved.get(*pair) for pair in enumerate(inputs)]),
+        ({index: inputs[index] for index in changes},),
+        (changes,),
+    )
+
+
+def push_forward(
+    function: Callable[..., Any], counts: tuple[int, ...], inputs: Any, values: Any = ()
+) -> tuple[Callable[..., Any], Array]:
+    """The JVP of `function(values, rows, shared)` as a function of the direction, and the directions."""
+    leaves, structure = jax.tree.flatten(inputs)
+    moving = {index: leaf for index, leaf in enumerate(leaves) if counts[index]}
+
+    def of_moving(values: Any, moved: dict[int, Array]) -> Any:
+        return function(
+            values, *jax.tree.unflatten(structure, [moved.get(*pair) for pair in enumerate(leaves)])
+        )
+
+    def along(direction: Array, value_changes: Any = ()) -> Any:
+        changes = {}
+        for index, leaf in moving.items():
+            part = direction[sum(counts[:index]) :][: counts[index]]
+            is_whole = counts[index] == math.prod(leaf.shape)
+            changes[index] = part.reshape(leaf.shape) if is_whole else jnp.broadcast_to(part, leaf.shape)
+        return jax.jvp(of_moving, (values, moving), (value_changes, changes))
+
+    return along, jnp.eye(sum(counts), dtype=jnp.result_type(*moving.values()))
+
+
+def chain_rule(result: Array, partials: Array, tangents: tuple[Any, Any], counts: tuple[int, ...]) -> Array:
+    """The change in one result, from its partials along the leading axis."""
+    total, row_leaves = jnp.zeros_like(result), len(jax.tree.leaves(tangents[0]))
+    for index, (change, count) in enumerate(zip(jax.tree.leaves(tangents), counts, strict=True)):
+        own = partials[sum(counts[:index]) :][:count]
+        if count and index < row_leaves:
+            total += own[0] * jnp.broadcast_to(change, result.shape)
+        elif count:
+            total += jnp.tensordot(change.ravel(), own, 1, precision=lax.Precision.HIGHEST)
+    return total
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def through_partials(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> Any:
+    """`function(rows, shared)`, whose derivative costs the same along any number of directions."""
+    return function(rows, shared)
+
+
+@functools.partial(through_partials.defjvp, symbolic_zeros=True)
+def _through_partials_jvp(
+    function: Callable[[Any, Any], Any], primals: Any, tangents: Any
+) -> tuple[Any, Any]:
+    counts = count_partials(tangents)
+    if not any(counts[len(jax.tree.leaves(primals[0])) :]):
+        # Rows alone have few directions to begin with, so there is nothing to gain.
+        leaves, structure = jax.tree.flatten(primals)
+        moving = {index: change for index, change in enumerate(jax.tree.leaves(tangents)) if counts[index]}
+        return jvp_of_some(lambda leaves: function(*jax.tree.unflatten(structure, leaves)), leaves, moving)
+    along, directions = push_forward(lambda _, rows, shared: function(rows, shared), counts, primals)
+    # One direction at a time: side by side, they would overflow the cache and take twice as long.
+    repeated, partials = lax.map(along, directions)
+    results = jax.tree.map(lambda leaf: leaf[0], repeated)
+    return results, jax.tree.map(
+        lambda result, own: chain_rule(result, own, tangents, counts), results, partials
+    )
