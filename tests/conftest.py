@@ -1,6 +1,6 @@
 """The suite compiles hundreds of small programs, so it asks the compiler to be quick about them.
 
-`python -m bench.accuracy` repeats the accuracy checks on fully optimised code.
+Optimised code rounds differently. Run `XLA_FLAGS= pytest` to test that too, as `.ci/run` does.
 """
 
 import os

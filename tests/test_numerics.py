@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from scipy import special
 
+import jaxposi as jp
 from jaxposi.numerics import normal
 from jaxposi.numerics.empirical import gauss_rule
+from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.roots import find_root, with_slope
 
 
@@ -43,6 +45,27 @@ def test_probability_of_an_interval_of_any_length(half):
     np.testing.assert_allclose(
         jax.jit(normal.log_region)(means, -half, half, True), expected, atol=1e-9, rtol=0
     )
+
+
+def test_huge_exponents_survive_an_optimising_compiler():
+    def mean(z):
+        return mix(
+            Moments(
+                -z * z / jnp.array([3.0, 7.0])[:, None] * 0.3, 1.0 + 0 * z, jnp.array([[1.0], [2.0]]), 0.0
+            )
+        ).mean
+
+    z = np.geomspace(1e3, 1e40, 64)
+    optimised = jax.jit(mean, compiler_options={"xla_backend_optimization_level": 3})
+    np.testing.assert_array_equal(optimised(z), 2.0)
+
+
+def test_custom_prior_normalises_under_an_optimising_compiler():
+    def likelihood(b):
+        return jp.log_likelihood(b, jp.CustomPrior(lambda beta: -beta * beta / 2))
+
+    optimised = jax.jit(likelihood, compiler_options={"xla_backend_optimization_level": 3})
+    assert float(optimised(1.0)) == pytest.approx(-0.25 - np.log(4 * np.pi) / 2, abs=1e-8)
 
 
 def test_roots_their_derivatives_and_jumps():

@@ -8,7 +8,7 @@ from jaxposi.inference.tilted import Tilted
 from jaxposi.inference.tilts import Acceptance
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
-from jaxposi.numerics.moments import Moments, log_total
+from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import Array
 
@@ -24,8 +24,9 @@ def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Mom
     is_void = (ends <= -far) | (starts >= far)
     tilt = Acceptance(jnp.where(is_void, 0, starts), jnp.where(is_void, 1, ends))
     parts = Tilted(prior, tilt, jnp.broadcast_to(se, starts.shape)).moments()
-    excess = jnp.where((starts == ends - sliver) & (sliver > 0), lax.stop_gradient(parts.factor), 0)
-    return parts._replace(factor=jnp.where(is_void, 0, parts.factor - excess))
+    is_sliver = jnp.stack([jnp.zeros_like(sliver), sliver, jnp.zeros_like(sliver)]) > 0
+    factor = jnp.where(is_sliver, zero_with_slope(parts.factor), parts.factor)
+    return parts._replace(factor=jnp.where(is_void, 0, factor))
 
 
 def selected_parts(rule: Rule, like: Array) -> Array:

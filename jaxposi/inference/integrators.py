@@ -14,7 +14,7 @@ from jax import lax
 from jaxposi.inference.integrand import Integrand, Window
 from jaxposi.inference.tilts import Likelihood
 from jaxposi.numerics import quadrature
-from jaxposi.numerics.moments import Moments, divide_or_zero, mix
+from jaxposi.numerics.moments import Moments, divide_or_zero, mix, relative_to
 from jaxposi.numerics.precision import Array, by_precision
 
 
@@ -72,13 +72,12 @@ def _add_panels(integrand: Integrand, window: Window, points: int) -> Moments:
         t = quadrature.panel_nodes(left, right, points)
         exponent, half = integrand.exponent_change(peak, t), (right - left) / 2
         if trusted:
-            top = jnp.zeros_like(half)
+            top, heights = jnp.zeros_like(half), jnp.exp(exponent)
         else:
             exponent = jnp.where(half > 0, exponent, -jnp.inf)
             top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)
-        mass, first, second, roughness = quadrature.panel_sums(
-            integrand.tilt.factor(t, jnp.exp(exponent - top))
-        )
+            heights = relative_to(exponent, top)
+        mass, first, second, roughness = quadrature.panel_sums(integrand.tilt.factor(t, heights))
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre
         panel = Moments(top, mass * half, (left - peak) + half * (1 + centre), half * half * spread)

@@ -65,20 +65,12 @@ def _guard(part: Moments, integrand: Integrand, window: Window) -> Moments:
     ends = jnp.stack([window.lower, window.upper])
     log_distance = jnp.log(jnp.abs(ends).max(0))
     height = integrand.exponent_change(window.peak, ends) + jnp.log(integrand.tilt.factor(ends))
-    log_share = (
-        jnp.where(jnp.log(jnp.abs(ends)) >= log_distance, height, -jnp.inf).max(0)
-        + log_distance
-        - part.log_mass
-    )
+    log_share = jnp.where(-ends[0] > ends[1], height[0], height[1])
+    log_share = jnp.where(-ends[0] == ends[1], height.max(0), log_share) + log_distance - part.log_mass
     log_size = jnp.log1p(part.var) / 2
+    is_open, negligible = window.is_cut_short & ~unresolved, by_precision(width, -20, -10)
     factor, mean, var = (
-        jnp.where(
-            window.is_cut_short
-            & ~unresolved
-            & (log_share + power * (log_distance - log_size) > by_precision(width, -20, -10)),
-            jnp.nan,
-            value,
-        )
+        jnp.where(is_open & (log_share + power * (log_distance - log_size) > negligible), jnp.nan, value)
         for power, value in enumerate(part[1:])
     )
     return Moments(part.exponent, factor, mean, var)

@@ -9,7 +9,7 @@ from jaxposi.inference.tilted import Tilted
 from jaxposi.inference.tilts import Likelihood, Unadjusted
 from jaxposi.model.priors import Prior
 from jaxposi.numerics import quadrature
-from jaxposi.numerics.moments import divide_or_zero
+from jaxposi.numerics.moments import divide_or_zero, relative_to
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import Array, by_precision
 
@@ -71,7 +71,7 @@ def errors_given_selection(
         log_density, factors = jnp.where(half > 0, log_density, -jnp.inf), jnp.where(half > 0, factors, 0)
         new_top = jnp.maximum(top, lax.stop_gradient(log_density).max((0, 1)))
         sums = sums * jnp.exp(top - new_top)
-        values = jnp.exp(log_density - new_top)[:, None] * factors
+        values = relative_to(log_density, new_top)[:, None] * factors
         masses, _, _, roughness = quadrature.panel_sums(values)
         # Besides the sums so far, a small share of the peak bounds the whole from below.
         floor = jnp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest

@@ -40,12 +40,33 @@ def _add_up(parts: Array) -> Array:
     return sum(parts[1:], parts[0]) if len(parts) <= 32 else parts.sum(0)
 
 
+@jax.custom_jvp
+def zero_with_slope(x: Array) -> Array:
+    """`x - stop_gradient(x)`, which a fused multiply-add would not cancel exactly."""
+    return jnp.zeros_like(x)
+
+
+zero_with_slope.defjvp(lambda primals, tangents: (zero_with_slope(*primals), tangents[0]))
+
+
+def relative_to(exponent: Array, top: Array) -> Array:
+    """`exp(exponent - top)`, where `top` is the largest exponent that counts.
+
+    The compiler may compute an exponent twice and round it differently, so that a huge one misses
+    its own maximum by far. Differences within rounding are therefore taken as none. The cap is for
+    empty parts, which may lie above the top and still count in a derivative.
+    """
+    difference = exponent - top
+    is_noise = jnp.abs(difference) <= 2 * jnp.finfo(top.dtype).eps * jnp.abs(top)
+    difference = jnp.where(is_noise, zero_with_slope(exponent), difference)
+    return jnp.exp(jnp.minimum(difference, by_precision(top, 300.0, 40.0)))
+
+
 def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
     """One exponent for all the parts along the leading axis, and their factors on that scale."""
     lowest = jnp.finfo(exponent.dtype).min
     top = lax.stop_gradient(jnp.where(factor == 0, lowest, jnp.maximum(exponent, lowest))).max(0)
-    # Only an empty part can lie above the top. It still counts in the derivative of its weight.
-    return top, factor * jnp.exp(jnp.minimum(exponent - top, by_precision(top, 300.0, 40.0)))
+    return top, factor * relative_to(exponent, top)
 
 
 def log_total(exponent: Array, factor: Array) -> Array:
