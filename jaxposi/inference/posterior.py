@@ -92,7 +92,11 @@ class Posterior(Pytree):
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)`, with at most `(1 - level) / 2` of the probability beyond each end."""
-        return self._summarise(summaries.Interval, level=_half_width_score(_probability(level, "level")))
+        # Each end turns sharply in a different place, so two tables cost half of what one for both does.
+        score = _half_width_score(_probability(level, "level"))
+        return self._summarise(summaries.Quantile, level=-score), self._summarise(
+            summaries.Quantile, level=score
+        )
 
     def logpdf(self, x: Any) -> Array:
         """The log density of the continuous part, which integrates to one less the point masses."""

@@ -60,7 +60,7 @@ class _Effect(RowJob):
     def branches(self) -> int:
         return 2
 
-    def has_kinks(self) -> bool:
+    def has_kinks(self, shared: Any) -> Array:
         return True
 
     def to_chart(self, rows: _Draw) -> tuple[Array, _Draw]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxposi.inference.integrators import Integrator
 from jaxposi.inference.tilted import Tilted, has_closed_form, integration_cost
 from jaxposi.inference.tilts import Likelihood, Unadjusted
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import NormalMixture, Prior
 from jaxposi.model.rules import Rule, TwoSided
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import common_scale, mix
@@ -139,11 +139,8 @@ class Quantile(Summary):
 
     integrals = 10
 
-    def scores(self, row: Row) -> Array:
-        return row.at
-
     def values(self, posterior: Tilted, row: Row) -> Any:
-        whole, scores = posterior.moments(), self.scores(row)
+        whole, scores = posterior.moments(), row.at
         quantile = posterior.quantile(jnp.where(jnp.isinf(scores), 0, scores), whole)
         first, last = posterior.support()
         at_end = jnp.where(jnp.isnan(quantile), jnp.nan, jnp.where(scores < 0, first, last))
@@ -153,26 +150,10 @@ class Quantile(Summary):
         return values * rows.se
 
     def tolerance(self, values: Array, rows: Row) -> Array:
-        return by_precision(values, 4e-7, 4e-5) + _rounding(values)
+        return by_precision(values, 7e-7, 4e-5) + _rounding(values)
 
-    def has_kinks(self) -> bool:
-        return True
-
-
-class Interval(Quantile):
-    integrals = 20
-
-    def scores(self, row: Row) -> Array:
-        return jnp.stack([-row.at, row.at])
-
-    def values(self, posterior: Tilted, row: Row) -> Any:
-        return tuple(super().values(posterior, row))
-
-    def finish(self, values: Any, rows: Row, shared: Prior) -> Any:
-        return tuple(end * rows.se for end in values)
-
-    def tolerance(self, values: Any, rows: Row) -> Any:
-        return tuple(Quantile.tolerance(self, end, rows) for end in values)
+    def has_kinks(self, shared: Prior) -> Array:
+        return (shared.scales == 0).any() if isinstance(shared, NormalMixture) else True
 
 
 class _LogValued(Summary):
@@ -237,6 +218,9 @@ class NullProbability(_Normalised):
 
 
 class Mode(Quantile):
+    def has_kinks(self, shared: Prior) -> Array:
+        return True
+
     def row_cost(self, prior: Prior) -> float:
         return (4 + prior.piece_count()) * integration_cost(prior, True)
 

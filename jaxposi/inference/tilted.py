@@ -118,7 +118,6 @@ class Tilted(NamedTuple):
 
         The search runs in the nearer tail and on the log scale, so extreme levels stay accurate.
         """
-        score = jnp.broadcast_to(score, jnp.broadcast_shapes(score.shape, self.se.shape))
         is_upper = score > 0
         sign = jnp.where(is_upper, -1, 1).astype(score.dtype)
         log_wanted = normal.log_tail(-sign * score) + whole.log_mass
@@ -129,8 +128,7 @@ class Tilted(NamedTuple):
 
         spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20
         start = jnp.nan_to_num(whole.mean) + spread * score
-        centres = jnp.expand_dims(self.pieces().loc, tuple(range(1, 1 + score.ndim - self.se.ndim)))
-        return find_root(excess, start, spread, jumps=centres)
+        return find_root(excess, start, spread, jumps=self.pieces().loc)
 
     def _conjugate_parts(self, pieces: Pieces, lower: Array, upper: Array) -> Moments:
         assert isinstance(self.tilt, Unadjusted)

@@ -58,7 +58,7 @@ class RowJob:
         """
         return branch
 
-    def has_kinks(self) -> bool:
+    def has_kinks(self, shared: Any) -> Array:
         """Whether the core can turn a corner with no warning in the values nearby."""
         return False
 
@@ -138,8 +138,8 @@ class WithPartials(RowJob):
     def branches(self) -> int:
         return self.job.branches()
 
-    def has_kinks(self) -> bool:
-        return self.job.has_kinks()
+    def has_kinks(self, shared: Any) -> Array:
+        return self.job.has_kinks(shared)
 
     def to_chart(self, rows: Any) -> tuple[Array, Any]:
         return self.job.to_chart(rows)

@@ -46,13 +46,12 @@ def _roots(branches: int, bins: np.ndarray) -> _Cells:
     return _Cells(index // _FIRST_CELLS, start, size)
 
 
-def _frames(job: RowJob, cells: _Cells, dtype: np.dtype) -> tuple[Array, Array]:
+def _frames(has_kinks: Array, cells: _Cells, dtype: np.dtype) -> tuple[Array, Array]:
     """The centres and half widths of the boxes that the cells are fitted on."""
     low, high = cells.start.astype(dtype), (cells.start + cells.size).astype(dtype)
-    if job.has_kinks():
-        # A kink that bulges into a cell between two nodes must first cross this margin.
-        margin, bins = 0.1 * (high - low), np.array(BINS[low.shape[1]], dtype)
-        low, high = jnp.maximum(low - margin, 0), jnp.minimum(high + margin, bins)
+    # A kink that bulges into a cell between two nodes must first cross this margin.
+    margin, bins = jnp.where(has_kinks, 0.1 * (high - low), 0), np.array(BINS[low.shape[1]], dtype)
+    low, high = jnp.maximum(low - margin, 0), jnp.minimum(high + margin, bins)
     # Nodes stay off the table's edge, which may belong to another branch.
     return (low + high) / 2, (high - low) / 2 * by_precision(low, 1 - 1e-7, 1 - 5e-4)
 
@@ -120,7 +119,7 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
     _, sample_bins, within = ruler.locate(sample_axes)
 
     def evaluate(cells: _Cells) -> tuple[Any, Any]:
-        centre, half = _frames(job, cells, dtype)
+        centre, half = _frames(job.has_kinks(shared), cells, dtype)
         nodes = (centre[..., None] + half[..., None] * points) / ruler.density[:, None] + ruler.origin[
             :, None
         ]
@@ -183,7 +182,7 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
     cells, *_, (coefficients, errors) = lax.while_loop(lambda state: state[1] < state[2], refine, state)
 
     finished = errors.sum(1) <= 1
-    centres, half_widths = _frames(job, cells, dtype)
+    centres, half_widths = _frames(job.has_kinks(shared), cells, dtype)
     return Table(
         ruler,
         ~finished.any(),
