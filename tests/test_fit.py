@@ -203,7 +203,7 @@ for se in (np.linspace(1, 2, len(b), dtype="float32"), jax.numpy.linspace(1, 2, 
 
 
 def test_sharded_rows_are_each_counted_once():
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
     subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
 
 

@@ -78,8 +78,9 @@ def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Arr
         # A tiny step is no proof of a root on a steep flank, unless the steps are also shrinking.
         small = tolerance * scale + rounding * jnp.abs(x)
         converged = (newton <= small) & (newton <= last / 2) | (newton <= rounding * jnp.abs(x))
-        is_near = (newton <= tolerance**0.5 / 3 * scale) & (last <= scale)
-        # Once steps shrink quadratically, the size of the next is known without taking it.
+        # Once steps shrink quadratically, the next need not be taken. A narrow spike can feign that,
+        # so this step must itself be within the promised accuracy.
+        is_near = (newton <= by_precision(x, 1e-7, 1e-5) * scale) & (last <= scale)
         converged |= is_near & (newton * (newton / last) ** 2 <= small / 10)
         collapsed = high - low <= 4 * rounding * jnp.abs(x) + 4e-30
 

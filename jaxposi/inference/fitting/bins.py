@@ -102,6 +102,8 @@ def _totals(cells: Cells, inside: bool, size: int) -> Cells:
     xp = array_module(cells)
     used = cells.rows > 0
     offsets = [xp.where(used, x - xp.where(used, x, np.inf).min(), 0) for x in _coordinates(cells, inside)]
+    # A compiler may round x twice in two ways, and a row with a negative index would be dropped.
+    offsets = [xp.maximum(offset, 0) for offset in offsets]
     spans = xp.stack([offset.max() for offset in offsets])
     widths = 1.1 ** xp.arange(100.0)
     width = widths[xp.argmax((xp.floor(spans / widths[:, None]) + 2).prod(1) <= size)]
