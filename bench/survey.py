@@ -29,7 +29,7 @@ def post(b, cuts, prior=PRIOR):
 
 FUNCTIONS = {
     "moments": lambda b, cuts: post(b, cuts).moments(),
-    "moments, in the prior": lambda b, cuts: post(
+    "moments, grad in the scales too": lambda b, cuts: post(
         b, cuts, jp.NormalMixture(PRIOR.weights, PRIOR.scales + 0 * b[0])
     ).moments(),
     "interval": lambda b, cuts: post(b, cuts).interval(),
