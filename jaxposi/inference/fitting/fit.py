@@ -7,7 +7,9 @@ import jax
 import numpy as np
 from scipy.special import log_ndtr
 
-from jaxposi.inference.fitting.bins import MOST_STRAYS, Bins, Cells, signed_root
+from jaxposi.inference.fitting.bins import Bins
+from jaxposi.inference.fitting.cells import Cells, signed_root
+from jaxposi.inference.fitting.shortfall import MOST_STRAYS
 from jaxposi.inference.fitting.weights import best_weights
 from jaxposi.model.priors import NormalMixture
 from jaxposi.model.rules import as_rule
@@ -67,9 +69,10 @@ def fit_bins(bins: Bins) -> NormalMixture:
     _check(cells)
     log_scales = _log_scales(cells)
     # The variance of z under each component.
-    log_variance = np.logaddexp(0, 2 * (log_scales - cells.log_se[:, None]))
-    log_density = -(log_variance + cells.z_square[:, None] * np.exp(-log_variance)) / 2
-    log_probability = _log_selected(cells, np.exp(-log_variance / 2), bins.inside)
+    log_variance = np.logaddexp(0, 2 * (log_scales[:, None] - cells.log_se))
+    precision = np.exp(-log_variance / 2)
+    log_density = -(log_variance + cells.z_square * precision**2) / 2
+    log_probability = _log_selected(cells, precision, bins.inside)
     weights = best_weights(cells.rows, _relative(log_density), _relative(log_probability), _PSEUDO_ROWS)
     return NormalMixture(weights, np.exp(log_scales), units="effect" if bins.by_se else "z")
 
@@ -97,10 +100,7 @@ def _log_selected(cells: Cells, precision: Array, inside: bool) -> Array:
     """The log probability that z is selected, where z has mean zero and `1 / precision` as its sd."""
     if not (inside or cells.upper.any() or cells.lower.any()):
         return np.zeros_like(precision)
-    upper, lower = (
-        signed_root(cells.upper)[:, None] * precision,
-        -signed_root(cells.lower)[:, None] * precision,
-    )
+    upper, lower = signed_root(cells.upper) * precision, -signed_root(cells.lower) * precision
     if not inside:
         return np.logaddexp(log_ndtr(-upper), log_ndtr(lower))
     below_upper = log_ndtr(upper)
@@ -108,4 +108,4 @@ def _log_selected(cells: Cells, precision: Array, inside: bool) -> Array:
 
 
 def _relative(logarithms: Array) -> Array:
-    return np.exp(logarithms - logarithms.max(-1, keepdims=True))
+    return np.exp(logarithms - logarithms.max(0))

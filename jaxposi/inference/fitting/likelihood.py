@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxposi.inference.acceptance import acceptance_parts, selected_parts
-from jaxposi.inference.fitting.bins import admitting_bounds, is_far_short
+from jaxposi.inference.fitting.shortfall import admitting_bounds, is_far_short
 from jaxposi.inference.summaries import Row, Summary
 from jaxposi.inference.tilted import Tilted
 from jaxposi.model.priors import NormalMixture, Prior, check_prior
