@@ -1,14 +1,16 @@
-"""Wall time and peak memory of `jaxposi adjust` on simulated, gzipped GWAS files.
+"""Wall time and peak memory of the commands, on simulated files.
 
-    python bench/command.py --rows 300 3e6 1e7 3e7 [--folder DIR] [-- OPTIONS FOR ADJUST]
+    python bench/command.py [COMMAND ...] [--rows 10 1e4 1e7] [--folder DIR] [--options "FOR THE COMMAND"]
 
-Each size runs as a new process, first with an empty compilation cache and then with a warm one.
+`adjust` and `tune` read a gzipped GWAS file, and `regress` a CSV file with ten correlated predictors.
+Each runs as a new process, first with an empty compilation cache and then with a warm one.
 The inputs are kept in DIR, so that a second run need not write them again.
 """
 
 import argparse
 import gzip
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -29,8 +31,8 @@ def write_gwas(path, rows):
         scale = 10.0 ** (5 - np.floor(np.log10(np.maximum(abs(values), 1e-290))))
         return (np.round(values * scale) / scale).astype(np.float32)
 
-    random, partial = np.random.default_rng(0), path.with_suffix(".partial")
-    with gzip.open(partial, "wb", compresslevel=1) as file:
+    random = np.random.default_rng(0)
+    with gzip.open(path, "wb", compresslevel=1) as file:
         file.write(b"CHR\tSNP\tPOS\tA1\tA2\tN\tAF1\tBETA\tSE\tP\n")
         for start in range(0, rows, 500_000):
             index = np.arange(start, min(start + 500_000, rows))
@@ -49,19 +51,45 @@ def write_gwas(path, rows):
             columns += map(printed, (frequency, b, se, 2 * ndtr(-abs(b / se))))
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
             pyarrow.csv.write_csv(pa.table(columns, list("abcdefghij")), file, options)
-    partial.rename(path)
 
 
-def measure(command, cache):
-    start = time.perf_counter()
-    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
-    with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command, env=environment, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        if status:
-            errors.seek(0)
-            sys.exit(errors.read().decode())
+def write_observations(path, rows):
+    import numpy as np
+
+    random, columns = np.random.default_rng(0), min(10, rows // 3)
+    X = random.normal(size=(rows, columns)) + 0.5 * random.normal(size=(rows, 1))
+    y = X[:, :2] @ [5, -3] / np.sqrt(rows) + random.normal(size=rows)
+    header = ",".join(["y", *(f"x{index}" for index in range(columns))])
+    np.savetxt(path, np.c_[y, X], "%.6g", ",", header=header, comments="")
+
+
+# The input's name, what writes it, and the options.
+COMMANDS = {
+    "adjust": ("gwas_{}.tsv.gz", write_gwas, "-o out.parquet"),
+    "tune": ("gwas_{}.tsv.gz", write_gwas, "--cost 1"),
+    "regress": ("observations_{}.csv", write_observations, "--response y"),
+}
+
+
+def input_file(path, write, rows):
+    if not path.exists():
+        partial = path.with_suffix(".partial")
+        with ProcessPoolExecutor(1) as pool:  # a child would inherit this process's peak memory
+            pool.submit(write, partial, rows).result()
+        partial.rename(path)
+    return path.resolve()
+
+
+def measure(arguments, folder):
+    """The seconds and the peak GiB of one run, which keeps its output and its cache in `folder`."""
+    command, start = [sys.executable, "-m", "jaxposi", *arguments], time.perf_counter()
+    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    with tempfile.TemporaryFile() as printed:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=printed, stderr=printed)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            printed.seek(0)
+            sys.exit(printed.read().decode())
     return time.perf_counter() - start, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
@@ -69,34 +97,25 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rows", nargs="+", type=float, default=[300, 3e6, 1e7])
+    parser.add_argument(
+        "commands", nargs="*", metavar="COMMAND", help="adjust, tune or regress (default: all)"
+    )
+    parser.add_argument("--rows", nargs="+", type=float, default=[10, 1e4])
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "jaxposi-bench")
-    parser.add_argument("--format", default="parquet", help="the output's extension")
     parser.add_argument("--runs", type=int, default=2, help="1 for the empty cache only")
-    parser.add_argument("options", nargs="*")
+    parser.add_argument("--options", type=shlex.split, default=[], help='such as "-o out.csv --kind fixed"')
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    print(f"{'rows':>12}  {'cache':5}  {'seconds':>7}  {'peak GiB':>8}")
-    for rows in map(int, arguments.rows):
-        source = arguments.folder / f"gwas_{rows}.tsv.gz"
-        if not source.exists():
-            with ProcessPoolExecutor(1) as pool:  # a child would inherit this process's peak memory
-                pool.submit(write_gwas, source, rows).result()
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-            output = f"{scratch}/out.{arguments.format}"
-            command = [
-                sys.executable,
-                "-m",
-                "jaxposi",
-                "adjust",
-                str(source),
-                "-o",
-                output,
-                *arguments.options,
-            ]
-            for run in range(arguments.runs):
-                seconds, peak = measure(command, f"{scratch}/cache")
-                print(f"{rows:12,}  {'warm' if run else 'empty':5}  {seconds:7.2f}  {peak:8.2f}", flush=True)
+    print("| command | rows | cache | seconds | peak GiB |\n|---|---|---|---|---|")
+    for command in arguments.commands or COMMANDS:
+        name, write, options = COMMANDS[command]
+        for rows in map(int, arguments.rows):
+            source = input_file(arguments.folder / name.format(rows), write, rows)
+            with tempfile.TemporaryDirectory(dir=arguments.folder.resolve()) as scratch:
+                for run in range(arguments.runs):
+                    seconds, peak = measure([command, source, *options.split(), *arguments.options], scratch)
+                    cache = "warm" if run else "empty"
+                    print(f"| {command} | {rows:,} | {cache} | {seconds:.1f} | {peak:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

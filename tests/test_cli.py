@@ -15,8 +15,9 @@ from scipy import stats
 
 import jaxposi as jp
 from jaxposi import frequentist as fq
-from jaxposi.interfaces import adjustment, cache
+from jaxposi.interfaces.adjustment.columns import Adjustment
 from jaxposi.interfaces.cli import main
+from jaxposi.interfaces.commands import cache
 from jaxposi.interfaces.tables import table
 
 ADDED = [
@@ -135,7 +136,7 @@ def test_selection_options(options, selected, run):
 @pytest.fixture
 def no_posterior(monkeypatch):
     """For tests of what is selected and fitted, which need not wait for a compilation."""
-    monkeypatch.setattr(adjustment.Adjustment, "_posterior", lambda self, b, se, rule: (b,) * 5)
+    monkeypatch.setattr(Adjustment, "_posterior", lambda self, b, se, rule: (b,) * 5)
 
 
 @pytest.mark.usefixtures("no_posterior")
@@ -179,7 +180,10 @@ def test_a_hit_that_falls_short_has_its_own_z_as_threshold(run):
     out = run("adjust in.csv --kind fixed --table hits --p-threshold cut", z=[-3, 5, 4], cut=p)
     expected = jp.posterior([-3, 5], [1.959964, 5], jp.Flat(units="z"), kind="fixed").mean()
     np.testing.assert_allclose(out["post_mean"][:2], expected, atol=1e-6)
-    assert list(out["selected"]) == [True, True, False] and out.rows[2]["note"] == "threshold is missing"
+    assert (
+        list(out["selected"]) == [True, True, False]
+        and out.rows[2]["note"] == "threshold is missing or not a number"
+    )
 
 
 def test_tune_finds_the_threshold_at_which_selection_pays(run):
@@ -222,7 +226,7 @@ def test_a_mistake_gets_a_message_and_no_output(command, complaint, run):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_output(number, run, monkeypatch):
-    monkeypatch.setattr(adjustment.Adjustment, "apply", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(Adjustment, "apply", lambda *_: signal.raise_signal(number))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(SystemExit) as stop:
         sys.exit(run("adjust in.csv -o out.parquet", 128 + number, b=B, se=SE) and 128 + number)

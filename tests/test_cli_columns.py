@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxposi.interfaces.cli import build_parser
-from jaxposi.interfaces.results.estimates import Note
-from jaxposi.interfaces.results.source import open_source
+from jaxposi.interfaces.options.parser import build_parser
+from jaxposi.interfaces.options.table import open_source
+from jaxposi.interfaces.results.notes import Note
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxposi.interfaces.cli import main
-from jaxposi.interfaces.plots import command_figures
+from jaxposi.interfaces.commands import figures
 from jaxposi.interfaces.tables import table
 
 PRIOR = "--weights 0.5,0.5 --scales 1,1"
@@ -27,8 +27,8 @@ def texts(path):
 
 
 def test_adjust_draws_the_rows_of_every_batch(monkeypatch):
-    drawn, draw = [], command_figures.draw_marks
-    monkeypatch.setattr(command_figures, "draw_marks", lambda *given: drawn.append(given[0]) or draw(*given))
+    drawn, draw = [], figures.draw_marks
+    monkeypatch.setattr(figures, "draw_marks", lambda *given: drawn.append(given[0]) or draw(*given))
     monkeypatch.setattr(table, "BATCH_ROWS", 100)
     assert main(f"adjust in.csv {PRIOR} -o out.csv --level 0.9 --plot out.svg".split()) == 0
     written = pd.read_csv("out.csv")

@@ -1,18 +1,19 @@
 """`jaxposi regress`, from a file to the table of coefficients."""
 
-import argparse
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from jaxposi.interfaces import regress_command
+from jaxposi.interfaces.cli import main
 
 
 def regress(path, *options):
-    parser = argparse.ArgumentParser()
-    regress_command.add_arguments(parser)
-    regress_command.run(parser.parse_args([str(path), "--ess", "500", *map(str, options)]))
+    try:
+        return main(["regress", str(path), "--ess", "500", *map(str, options)])
+    except SystemExit as refusal:
+        return refusal.code
 
 
 @pytest.fixture
@@ -30,7 +31,9 @@ def test_results_follow_the_columns_units(table, tmp_path, capsys, options):
     results = []
     for units in [1, 1, 1], [1e3, 1e-4, 1e5]:
         table.assign(**(table[["dose", "age", "outcome"]] * units)).to_csv(tmp_path / "in.csv")
-        regress(tmp_path / "in.csv", "--response", "outcome", "-o", tmp_path / "out.csv", *options)
+        assert (
+            regress(tmp_path / "in.csv", "--response", "outcome", "-o", tmp_path / "out.csv", *options) == 0
+        )
         results.append(pd.read_csv(tmp_path / "out.csv", index_col="term"))
     assert results[0].index.tolist() == results[1].index.tolist() == ["dose"]
     assert results[0].post_lower.item() < 1 < results[0].post_upper.item()
@@ -44,15 +47,17 @@ def test_results_follow_the_columns_units(table, tmp_path, capsys, options):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--response", "weight"], "no column is named 'weight'.*'dose'"),
+        (["--response", "weight"], "no column is called 'weight'.*'dose'"),
         (["--response", "id"], "'id' must hold numbers"),
         (["--response", "outcome", "--predictors", "outcome"], "is the response"),
         (["--response", "outcome", "--exclude", "dose", "age"], "no numeric column"),
         (["--response", "outcome", "--sigma", "0"], "--sigma"),
+        (["--response", "outcome", "--screen", "-1"], "--screen"),
+        (["--response", "outcome", "--seed", "-1"], "--seed"),
         (["--response", "outcome", "--level", "95"], "--level"),
     ],
 )
-def test_bad_options_are_named(table, tmp_path, options, message):
+def test_bad_options_are_named(table, tmp_path, capsys, options, message):
     table.to_csv(tmp_path / "in.csv", index=False)
-    with pytest.raises(ValueError, match=message):
-        regress(tmp_path / "in.csv", *options)
+    assert regress(tmp_path / "in.csv", *options) in (1, 2)
+    assert re.search(f"error: .*{message}", capsys.readouterr().err)

@@ -1,9 +1,7 @@
 """The `jaxposi` command. The table libraries are imported only when a subcommand runs."""
 
-import argparse
 import gc
 import importlib
-import importlib.metadata
 import os
 import signal
 import sys
@@ -12,26 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 
-from jaxposi.interfaces import arguments as options
-from jaxposi.interfaces import regress_command
-from jaxposi.interfaces.cache import keep_compilations
-
-_COMMANDS = {
-    "adjust": ("correct a table of estimates for selection", options.add_adjust_arguments),
-    "tune": ("find the threshold with the least risk", options.add_tune_arguments),
-    "regress": ("select predictors and adjust their coefficients", regress_command.add_arguments),
-}
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jaxposi", description="Bayesian inference after selection.")
-    parser.add_argument(
-        "--version", action="version", version=f"jaxposi {importlib.metadata.version('jaxposi')}"
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (summary, add_arguments) in _COMMANDS.items():
-        add_arguments(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
-    return parser
+from jaxposi.interfaces.commands.cache import keep_compilations
+from jaxposi.interfaces.options.parser import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
         with _unwinding_on_signals():
-            command = importlib.import_module(f"jaxposi.interfaces.{arguments.command}_command")
+            command = importlib.import_module(f"jaxposi.interfaces.commands.{arguments.command}")
             if argv is None:
                 keep_compilations()
                 gc.freeze()  # spares tracing and exit from walking every imported object

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from jaxposi.interfaces.results.dialects import ALL_NAMES, FALSE_FRIENDS, NAMES
 from jaxposi.interfaces.tables.cells import numbers
-from jaxposi.interfaces.tables.header import plain_name
+from jaxposi.interfaces.tables.names import find_column, listed, plain_name
 
-OPTIONS = {
+_OPTIONS = {
     "estimate": "--estimate",
     "ratio": "--ratio",
     "se": "--se",
@@ -28,64 +27,43 @@ OPTIONS = {
 _SOURCES = (("se",), ("variance",), ("z",), ("t",), ("lower", "upper"), ("p",), ("log10p",))
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The columns that were found.
+def choose_columns(sample: pa.RecordBatch, named: Mapping[str, str]) -> tuple[dict[str, int], str | None]:
+    """Chooses by name among the columns that hold numbers. `named` has the user's choices by role.
 
-    Attributes:
-        position: Where the column of each role is.
-        source: The first role among those that give the standard error, or None if the table has
-            only a test statistic, which then stands for the estimate.
+    Returns the `position` and the `source` of `Fields`.
     """
-
-    position: dict[str, int]
-    source: str | None
-
-
-def find_column(names: Sequence[str], wanted: str, option: str) -> int:
-    """The column that the user named: exactly, or else whatever its case and punctuation."""
-    found = [i for i, name in enumerate(names) if name == wanted.strip()]
-    found = found or [i for i, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
-    if len(found) != 1:
-        problem = "more than one column is" if found else "no column is"
-        raise ValueError(f"{option}: {problem} called {wanted!r}; the columns are {_listed(names)}")
-    return found[0]
-
-
-def choose_columns(sample: pa.RecordBatch, named: Mapping[str, str]) -> Columns:
-    """Chooses by name among the columns that hold numbers. `named` has the user's choices by role."""
     names = [name.strip() for name in sample.schema.names]
-    given = {role: find_column(names, name, OPTIONS[role]) for role, name in named.items()}
+    given = {role: find_column(names, name, _OPTIONS[role]) for role, name in named.items()}
     # An option covers related roles, which the column's own name tells apart.
     for role, relative in (("estimate", "ratio"), ("p", "log10p"), ("t", "z")):
         if role in given and _is_called(names[given[role]], relative):
             given[relative] = given.pop(role)
     for role, position in given.items():
         if not _has_numbers(sample, position):
-            raise ValueError(f"{OPTIONS[role]}: column {names[position]!r} holds no numbers")
+            raise ValueError(f"{_OPTIONS[role]}: column {names[position]!r} holds no numbers")
     found = {role: [given[role]] if role in given else _candidates(sample, role, given) for role in NAMES}
 
     effect = _best((("estimate",), ("ratio",)), found, given)
     source = _best(_SOURCES, found, given)
     statistic = _best((("z",), ("t",)), found, given)
     if not effect and not statistic:
-        raise ValueError(f"found no column of estimates among {_listed(names)}; name one with --estimate")
+        raise ValueError(f"found no column of estimates among {listed(names)}; name one with --estimate")
     if not source:
         raise ValueError(
-            f"found no standard errors among {_listed(names)}; name their column with --se, "
+            f"found no standard errors among {listed(names)}; name their column with --se, "
             "or give --variance, --statistic, --ci or --p-value"
         )
     for role in (*(effect or statistic), *source):
         if len(found[role]) > 1:
-            rivals = _listed([names[position] for position in found[role]])
-            raise ValueError(f"the columns {rivals} could each be the one; choose with {OPTIONS[role]}")
+            rivals = listed([names[position] for position in found[role]])
+            raise ValueError(f"the columns {rivals} could each be the one; choose with {_OPTIONS[role]}")
     if effect and effect[0] in given and source[0] not in given:
         _check_pairing(names, given[effect[0]], found[source[0]][0])
 
     others = (*_best((("p",), ("log10p",)), found, given), "lower", "upper", "df", "test")
     roles = (*effect, *source, *statistic, *(role for role in others if len(found[role]) == 1))
     has_scale = effect or source[0] in ("se", "variance")
-    return Columns({role: found[role][0] for role in roles}, source[0] if has_scale else None)
+    return {role: found[role][0] for role in roles}, source[0] if has_scale else None
 
 
 def _best(
@@ -128,9 +106,5 @@ def _check_pairing(names: Sequence[str], estimate: int, source: int) -> None:
     if rivals := [name for name in like_se if name != names[source]]:
         raise ValueError(
             f"the standard error of {names[estimate]!r} could come from "
-            f"{_listed([names[source], *rivals])}; choose with --se"
+            f"{listed([names[source], *rivals])}; choose with --se"
         )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:40])) + (", ..." if len(names) > 40 else "")

@@ -1,22 +1,18 @@
 """Passes over a results table, one batch at a time."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from jaxposi.interfaces.results.columns import find_column
-from jaxposi.interfaces.results.dialects import ALL_NAMES
-from jaxposi.interfaces.results.estimates import EstimateReader, Estimates, Note
+from jaxposi.interfaces.results.estimates import EstimateReader, Estimates
+from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.tables.cells import Floats, is_text, numbers
-from jaxposi.interfaces.tables.header import plain_name
-from jaxposi.interfaces.tables.reading import open_table
+from jaxposi.interfaces.tables.names import plain_name
 from jaxposi.interfaces.tables.table import Table
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
@@ -37,18 +33,22 @@ class Batch(NamedTuple):
 
 
 class Source:
-    """A results table, with the columns settled."""
+    """A results table, with the columns settled.
 
-    def __init__(self, table: Table, named: dict[str, str], df: float | None) -> None:
+    Args:
+        table: The table.
+        named: The columns that the user named, by role.
+        df: The degrees of freedom that the user gave, if any.
+        thresholds: The position of a column that holds each row's threshold, if any.
+    """
+
+    def __init__(self, table: Table, named: dict[str, str], df: float | None, thresholds: int | None) -> None:
         sample = next(table.batches(), None)
         if sample is None:
             raise ValueError("the table has a header but no rows")
         self.table = table
         self.reader = EstimateReader(sample, named, df)
-        self._thresholds: int | None = None
-
-    def take_thresholds_from(self, column: str, option: str) -> None:
-        self._thresholds = find_column(self.table.columns, column, option)
+        self._thresholds = thresholds
 
     def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:
         """One pass, with a progress bar on a terminal. The next batch is read while this one is in use."""
@@ -72,7 +72,7 @@ class Source:
                 yield batch
 
     def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
-        needed = {0, *self.reader.position.values(), self._thresholds or 0}
+        needed = {0, *self.reader.fields.position.values(), self._thresholds or 0}
         positions = range(len(self.table.schema)) if all_columns else sorted(needed)
         earlier = 0.0
         for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
@@ -85,30 +85,10 @@ class Source:
             thresholds = None
             if self._thresholds is not None:
                 name = self.table.columns[self._thresholds]
-                thresholds = numbers(columns[self._thresholds], name, self.reader.decimal_mark)
+                thresholds = numbers(columns[self._thresholds], name, self.reader.fields.decimal_mark)
                 estimates.note[np.isnan(thresholds) & (estimates.note == 0)] = Note.NO_THRESHOLD
             yield Batch(cells, estimates, thresholds)
 
 
 def _says_total(labels: pa.Array) -> bool:
     return is_text(labels) and plain_name(labels[-1].as_py() or "") in _TOTALS
-
-
-@contextmanager
-def open_source(arguments: Namespace) -> Iterator[Source]:
-    """The table that the command line names, read as its column options say."""
-    lower, upper = arguments.ci or (None, None)
-    options = {
-        "estimate": arguments.estimate,
-        "ratio": arguments.ratio,
-        "se": arguments.se,
-        "variance": arguments.variance,
-        "t": arguments.statistic,
-        "lower": lower,
-        "upper": upper,
-        "p": arguments.p_value,
-        "df": arguments.df if isinstance(arguments.df, str) else None,
-    }
-    named = {role: name for role, name in options.items() if name is not None}
-    with open_table(arguments.file, expected={*ALL_NAMES, *named.values()}, sheet=arguments.sheet) as table:
-        yield Source(table, named, None if "df" in named else arguments.df)

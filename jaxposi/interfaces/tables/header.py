@@ -1,18 +1,14 @@
 """Finding the row of column names below titles, comments and group headings."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
+
+from jaxposi.interfaces.tables.names import plain_name
 
 HEAD_ROWS = 200
 """How many rows at the top of a file decide its layout."""
 
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-
-
-def plain_name(name: str) -> str:
-    """A column name without case, spaces and punctuation: `Std. Error` and `std_error` are one name."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def header_score(row: Sequence[str], expected: Collection[str]) -> tuple[int, int]:

@@ -11,12 +11,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from jaxposi.interfaces.tables.cells import drop_blank_rows
-from jaxposi.interfaces.tables.header import plain_name
+from jaxposi.interfaces.tables.names import plain_name
 from jaxposi.interfaces.tables.table import Table
 from jaxposi.interfaces.tables.text import read_text
 
 STANDARD_INPUT = "-"
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2"}
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from jaxposi.atomic import written_whole
 from jaxposi.interfaces.tables.cells import contains_any
+from jaxposi.interfaces.tables.names import unused_name
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _FORMATS = (*_SEPARATORS, *(f"{suffix}.gz" for suffix in _SEPARATORS), ".parquet", ".xlsx")
@@ -53,15 +54,6 @@ def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.Recor
                 _write_text(cast(BinaryIO, packed), schema, batches, _SEPARATORS[extension[:-3]])
         else:
             _write_text(file, schema, batches, _SEPARATORS[extension])
-
-
-def unused_name(name: str, taken: Iterable[str]) -> str:
-    """The name itself if it is free, and otherwise `name_2`, `name_3` and so on."""
-    taken, candidate, count = set(taken), name, 1
-    while candidate in taken:
-        count += 1
-        candidate = f"{name}_{count}"
-    return candidate
 
 
 def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

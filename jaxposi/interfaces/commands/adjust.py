@@ -6,38 +6,38 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from jaxposi.interfaces.adjustment import Adjustment, as_arrow
-from jaxposi.interfaces.destinations import check_destinations
-from jaxposi.interfaces.prior_options import describe_prior, stated_prior
-from jaxposi.interfaces.results.source import open_source
-from jaxposi.interfaces.selection import DEFAULT_P, Selection, false_discovery_selection
-from jaxposi.interfaces.summary import Tally, report
-from jaxposi.interfaces.survey import Survey, survey_table
-from jaxposi.interfaces.tables.writing import check_size, output_format, unused_name, write_table
+from jaxposi.interfaces.adjustment.columns import Adjustment, as_arrow
+from jaxposi.interfaces.adjustment.selection import Selection, false_discovery_selection
+from jaxposi.interfaces.adjustment.survey import Survey
+from jaxposi.interfaces.adjustment.tally import Tally
+from jaxposi.interfaces.commands.cache import padded
+from jaxposi.interfaces.commands.messages import describe_prior, report
+from jaxposi.interfaces.options.destinations import check_destinations
+from jaxposi.interfaces.options.prior import stated_prior
+from jaxposi.interfaces.options.table import open_survey
+from jaxposi.interfaces.tables.names import unused_name
+from jaxposi.interfaces.tables.writing import check_size, write_table
 from jaxposi.model.rules import threshold_from_p
 from jaxposi.storage import save_prior
 
+_DEFAULT_P = 0.05
+
 
 def run(arguments: Namespace) -> None:
-    check_destinations(
-        [arguments.file, arguments.prior],
-        {"--output": arguments.output, "--save-prior": arguments.save_prior, "--plot": arguments.plot},
-    )
-    if arguments.output:
-        output_format(arguments.output)
+    check_destinations(arguments)
     given_prior, units, kind = stated_prior(arguments)
-    with open_source(arguments) as source:
-        survey = survey_table(source, arguments, units)
+    with open_survey(arguments, units) as survey:
+        source = survey.source
         check_size(arguments.output, survey.rows, len(source.table.schema))
         selection, all_selected, rule = _choose_selection(survey, arguments)
         prior = given_prior or survey.fit()
-        adjustment = Adjustment(prior, kind, selection, all_selected, arguments.level, None)
+        adjustment = Adjustment(padded(prior), kind, selection, all_selected, arguments.level, None)
         if arguments.compare:
             adjustment = dataclasses.replace(adjustment, fcr_width=_fcr_width(survey, adjustment, arguments))
         schema, renamings = _output_schema(source.table.schema, adjustment.fields())
         tally, figure = Tally(), None
         if arguments.plot:
-            from jaxposi.interfaces.plots.command_figures import AdjustedTableFigure
+            from jaxposi.interfaces.commands.figures import AdjustedTableFigure
 
             figure = AdjustedTableFigure(survey, adjustment)
 
@@ -53,16 +53,17 @@ def run(arguments: Namespace) -> None:
     if arguments.save_prior:
         save_prior(prior, arguments.save_prior)
     report(
-        [
-            *source.reader.describe(),
-            *tally.describe_rows(),
-            *survey.describe(),
-            describe_prior(prior, kind, fitted=given_prior is None),
-            *tally.describe_selected(rule),
-            *renamings,
-            *(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path),
-        ]
+        *source.reader.describe(),
+        tally.describe_rows(),
+        *survey.describe(),
+        describe_prior(prior, kind, fitted=given_prior is None),
+        *tally.describe_selected(rule),
     )
+    if arguments.tests and not (arguments.fdr or arguments.compare):
+        report("--tests was not used: only --fdr and --compare need it.")
+    if renamings:
+        report(f"Input columns were renamed, to free their names: {', '.join(renamings)}.")
+    report(*(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path))
     if figure:
         figure.write(arguments.plot)
 
@@ -82,7 +83,7 @@ def _choose_selection(survey: Survey, arguments: Namespace) -> tuple[Selection, 
         return hits_cut, True, f"since every hit passes {method}"
     if hits_cut:
         return hits_cut, True, "since every usable row is a hit"
-    selection = survey.stated or Selection(arguments.side, DEFAULT_P, is_p=True)
+    selection = survey.stated or Selection(arguments.side, _DEFAULT_P, is_p=True)
     return selection, False, f"by {selection.describe()}"
 
 
@@ -109,7 +110,7 @@ def _output_schema(schema: pa.Schema, added: list[pa.Field]) -> tuple[pa.Schema,
     for field in schema:
         if field.name in new:
             name = unused_name(f"{field.name}_input", schema.names)
-            renamings.append(f"The input column {field.name} is written as {name}.")
+            renamings.append(f"{field.name} to {name}")
             field = field.with_name(name)
         fields.append(field)
     return pa.schema([*fields, *added]), renamings

@@ -1,38 +1,32 @@
-"""What `jaxposi regress` does with its options."""
+"""`jaxposi regress`: select predictors from a table, and report their adjusted coefficients."""
 
 from argparse import Namespace
 
 import numpy as np
 import pyarrow as pa
 
-from jaxposi.inference.eager_arguments import fraction
 from jaxposi.inference.fitting.fit import fit
 from jaxposi.inference.regression.design import Design, reduce_design
 from jaxposi.inference.regression.fitting import regression
-from jaxposi.interfaces.destinations import check_destinations
-from jaxposi.interfaces.prior_options import describe_prior, stated_prior
-from jaxposi.interfaces.regress_data import read_data
-from jaxposi.interfaces.summary import report
-from jaxposi.interfaces.tables.writing import output_format, write_table
+from jaxposi.interfaces.commands.cache import padded
+from jaxposi.interfaces.commands.messages import describe_prior, report
+from jaxposi.interfaces.observations import read_observations
+from jaxposi.interfaces.options.destinations import check_destinations
+from jaxposi.interfaces.options.prior import stated_prior
+from jaxposi.interfaces.tables.reading import open_table
+from jaxposi.interfaces.tables.writing import write_table
 from jaxposi.model.column_rules import Lasso, Screen
 from jaxposi.model.priors import NormalMixture
+from jaxposi.storage import save_prior
 
 
-def regress(arguments: Namespace) -> None:
-    check_destinations(
-        [arguments.file, arguments.prior], {"--output": arguments.output, "--plot": arguments.plot}
-    )
-    if arguments.output:
-        output_format(arguments.output)
-    level = fraction(arguments.level, "--level")
-    for option in "sigma", "lasso":
-        if (value := getattr(arguments, option)) is not None and not 0 < value < np.inf:
-            raise ValueError(f"--{option} must be a positive number")
-    if arguments.weights and not arguments.prior_units:
-        arguments.prior_units = "z"
-    given_prior, _, kind = stated_prior(arguments)
-
-    X, y, notes = read_data(arguments)
+def run(arguments: Namespace) -> None:
+    check_destinations(arguments)
+    given_prior, units, kind = stated_prior(arguments, scale_units="z")
+    with open_table(arguments.file, expected=[arguments.response], sheet=arguments.sheet) as table:
+        X, y, notes = read_observations(
+            table, arguments.response, arguments.predictors or (), arguments.exclude
+        )
     design = reduce_design(X.values, y, X.columns, not arguments.no_intercept)
     sigma = arguments.sigma or design.estimated_sigma()
     if arguments.lasso is None:
@@ -41,30 +35,32 @@ def regress(arguments: Namespace) -> None:
     else:
         selection = Lasso(arguments.lasso * sigma, standardize=True)
         rule = f"The lasso on standardised columns, with a penalty of {arguments.lasso:g} σ"
-    prior = given_prior or _fitted_prior(design, sigma, arguments.prior_units or "z")
-    report([*notes, f"{rule}, for σ = {sigma:.4g}.", describe_prior(prior, kind, fitted=given_prior is None)])
+    prior = given_prior or _fitted_prior(design, sigma, units)
+    report(*notes, f"{rule}, for σ = {sigma:.4g}.", describe_prior(prior, kind, fitted=given_prior is None))
 
     summary = regression(
         X,
         y,
         selection,
-        prior,
+        padded(prior),
         kind=kind,
         sigma=arguments.sigma,
         fit_intercept=not arguments.no_intercept,
         key=arguments.seed,
         ess=arguments.ess,
         max_draws=arguments.max_draws,
-    ).summary(level)
+    ).summary(arguments.level)
     if arguments.output:
         batch = pa.record_batch({"term": pa.array(summary.names, pa.string()), **summary.columns})
         write_table(arguments.output, batch.schema, [batch])
-        report([f"Wrote {arguments.output}."])
+    if arguments.save_prior:
+        save_prior(prior, arguments.save_prior)
     print(summary)
+    report(*(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path))
     if arguments.plot:
-        from jaxposi.interfaces.plots.command_figures import write_coefficients
+        from jaxposi.interfaces.commands.figures import write_coefficients
 
-        write_coefficients(arguments.plot, summary, level)
+        write_coefficients(arguments.plot, summary, arguments.level)
 
 
 def _fitted_prior(design: Design, sigma: float, units: str) -> NormalMixture:

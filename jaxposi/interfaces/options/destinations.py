@@ -3,14 +3,18 @@
 import os
 import stat
 import sys
-from collections.abc import Mapping
+from argparse import Namespace
 from pathlib import Path
 
 from jaxposi.interfaces.tables.reading import STANDARD_INPUT
+from jaxposi.interfaces.tables.writing import output_format
 
 
-def check_destinations(inputs: list[str | None], outputs: Mapping[str, Path | None]) -> None:
-    """Refuses an output (keyed by its option) that has no folder, or would replace another of the files."""
+def check_destinations(arguments: Namespace) -> None:
+    """Refuses an output that has no folder or no known format, or would replace another of the files."""
+    table = getattr(arguments, "output", None)
+    outputs = {"--output": table, "--save-prior": arguments.save_prior, "--plot": arguments.plot}
+    inputs = (arguments.file, arguments.prior)
     read = [status for source in inputs if source and (status := _file_status(source))]
     seen: dict[Path, str] = {}
     for option, path in outputs.items():
@@ -24,6 +28,8 @@ def check_destinations(inputs: list[str | None], outputs: Mapping[str, Path | No
             raise ValueError(f"{option}: {path} is an input, and would be overwritten; choose another name")
         if (other := seen.setdefault(path.resolve(), option)) != option:
             raise ValueError(f"{other} and {option} name the same file")
+    if table:
+        output_format(table)
 
 
 def _file_status(source: str) -> os.stat_result | None:

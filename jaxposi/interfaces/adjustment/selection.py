@@ -1,7 +1,6 @@
-"""What the threshold options mean for each row."""
+"""Which rows of a table count as selected."""
 
 import dataclasses
-from argparse import Namespace
 
 import numpy as np
 from scipy.special import ndtr
@@ -11,8 +10,6 @@ from jaxposi.inference.frequentist.multiplicity import bh
 from jaxposi.interfaces.results.source import Batch, Source
 from jaxposi.model.rules import Above, Below, Rule, TwoSided, threshold_from_p
 from jaxposi.numerics.precision import Array
-
-DEFAULT_P = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,20 +64,6 @@ class Selection:
         """For each usable row of the batch, whether it is selected."""
         b, se, column = batch.usable()
         return self.strength(b / se) >= self.thresholds(column)
-
-
-def stated_selection(arguments: Namespace, source: Source) -> Selection | None:
-    """The selection that `--threshold` or `--p-threshold` gives."""
-    is_p = arguments.p_threshold is not None
-    value = arguments.p_threshold if is_p else arguments.threshold
-    if value is None:
-        return None
-    selection = Selection(arguments.side, value, is_p)
-    if isinstance(value, str):
-        source.take_thresholds_from(value, "--p-threshold" if is_p else "--threshold")
-    else:
-        selection.thresholds()  # refuses a bad number before the table is read
-    return selection
 
 
 def false_discovery_selection(

@@ -1,16 +1,16 @@
 """The first pass over a table: whether it is complete, and the prior that it supports."""
 
-from argparse import Namespace
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxposi.inference.fitting.bins import MOST_STRAYS, Bins, is_far_short
+from jaxposi.inference.fitting.bins import Bins
 from jaxposi.inference.fitting.fit import fit_bins
 from jaxposi.inference.fitting.hits import EVIDENCE, Filtering, Histogram, detect_filtering, estimate_cut
-from jaxposi.interfaces.results.estimates import NOTES, Note
+from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
+from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Source
-from jaxposi.interfaces.selection import Selection, stated_selection
 from jaxposi.model.priors import NormalMixture
 from jaxposi.model.rules import TwoSided
 
@@ -80,9 +80,9 @@ class Survey:
         ]
 
 
-def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
-    stated = stated_selection(arguments, source)
-    sided = stated or Selection(arguments.side, 0.0)
+def survey_table(source: Source, stated: Selection | None, side: str, table: str, units: str) -> Survey:
+    """`table` is `"complete"`, `"hits"`, or `"auto"` to go by the data. `units` are the prior's."""
+    sided = stated or Selection(side, 0.0)
     bins, sizes, strengths = Bins(by_se=units == "effect"), Histogram(), Histogram()
     notes, far_short = np.zeros(len(Note), int), 0
     for batch in source.scan("Reading"):
@@ -100,20 +100,16 @@ def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
             f"no row can be used; the commonest reason is: {reason}. {source.reader.describe()[0]}"
         )
 
-    found = Filtering(arguments.table)
-    if arguments.table == "auto":
+    found = Filtering("complete")
+    if table == "auto":
         found = detect_filtering(sizes)
         if found.kind == "partial" and stated and isinstance(stated.value, str) and not far_short:
             found = Filtering("hits")  # several cuts blur the hole, but every row passed its own
-    elif arguments.table == "hits":
+    elif table == "hits":
         found = Filtering("hits", estimate_cut(sizes))
-    cut = (
-        None
-        if found.cut is None
-        else Selection(arguments.side if found.kind == "hits" else "both", found.cut)
-    )
+    cut = None if found.cut is None else Selection(side if found.kind == "hits" else "both", found.cut)
     if found.kind == "hits" and far_short > MOST_STRAYS * rows:
-        rule = stated.describe() if stated else f"--side {arguments.side}"
+        rule = stated.describe() if stated else f"--side {side}"
         seen = Selection("both", found.cut or 0.0).describe()
         raise ValueError(
             f"in a table of hits the options must describe the cut, but {far_short:,} of {rows:,} rows "
@@ -122,4 +118,4 @@ def survey_table(source: Source, arguments: Namespace, units: str) -> Survey:
         )
     if found.kind == "hits" and stated:
         cut = stated
-    return Survey(source, stated, found.kind, arguments.table == "auto", cut, bins, strengths)
+    return Survey(source, stated, found.kind, table == "auto", cut, bins, strengths)

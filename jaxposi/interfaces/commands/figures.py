@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from jaxposi.inference.regression.table import CoefficientTable
-from jaxposi.interfaces.adjustment import Adjustment
+from jaxposi.interfaces.adjustment.columns import Adjustment
+from jaxposi.interfaces.adjustment.survey import Survey
+from jaxposi.interfaces.commands.figure_file import figure_file
 from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
-from jaxposi.interfaces.plots.figure_files import figure_file
 from jaxposi.interfaces.plots.fitted_prior import fitted_prior
 from jaxposi.interfaces.plots.risk_curve import risk_curve
 from jaxposi.interfaces.plots.shrinkage import Marks, distinct_rows, draw_marks
 from jaxposi.interfaces.results.source import Batch
-from jaxposi.interfaces.survey import Survey
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
 

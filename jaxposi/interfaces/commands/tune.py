@@ -3,19 +3,18 @@
 import json
 import math
 from argparse import Namespace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from jaxposi.inference.fitting.bins import Bins
-from jaxposi.inference.tuning import tune
-from jaxposi.interfaces.arguments import number_or_column
-from jaxposi.interfaces.destinations import check_destinations
-from jaxposi.interfaces.prior_options import describe_prior, stated_prior
-from jaxposi.interfaces.results.source import open_source
-from jaxposi.interfaces.summary import report
-from jaxposi.interfaces.survey import survey_table
+from jaxposi.inference.tuning import Tuning, tune
+from jaxposi.interfaces.commands.cache import padded
+from jaxposi.interfaces.commands.messages import describe_prior, report
+from jaxposi.interfaces.options.destinations import check_destinations
+from jaxposi.interfaces.options.prior import stated_prior
+from jaxposi.interfaces.options.table import open_survey
+from jaxposi.interfaces.options.values import number_or_column
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
 from jaxposi.storage import save_prior
@@ -26,18 +25,14 @@ _MOST_SE = 4096
 
 
 def run(arguments: Namespace) -> None:
-    check_destinations(
-        [arguments.file, arguments.prior], {"--save-prior": arguments.save_prior, "--plot": arguments.plot}
-    )
+    check_destinations(arguments)
     prior, se, kind = _model(arguments)
     options = {"kind": kind, "side": arguments.side, "cost": arguments.cost}
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
     results = {
-        estimator: _record(tune(prior, se, estimator=estimator, **options), arguments.side)
+        estimator: _record(tune(padded(prior), se, estimator=estimator, **options), arguments.side)
         for estimator in _ESTIMATORS
     }
-    if arguments.save_prior:
-        save_prior(prior, arguments.save_prior)
     if arguments.json:
         safe = {
             name: {key: _for_json(value) for key, value in record.items()} for name, record in results.items()
@@ -45,11 +40,14 @@ def run(arguments: Namespace) -> None:
         print(json.dumps({**options, "units": prior.units, **safe}, indent=2, allow_nan=False))
     else:
         print(_table(results))
-    report(_explanations(results, prior, kind, arguments))
+    report(*_explanations(results, prior, kind, arguments))
+    if arguments.save_prior:
+        save_prior(prior, arguments.save_prior)
+        report(f"Wrote {arguments.save_prior}.")
     if arguments.plot:
-        from jaxposi.interfaces.plots.command_figures import write_risks
+        from jaxposi.interfaces.commands.figures import write_risks
 
-        write_risks(arguments.plot, prior, se, _ESTIMATORS, options)
+        write_risks(arguments.plot, padded(prior), se, _ESTIMATORS, options)
 
 
 def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
@@ -66,19 +64,15 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         se = number_or_column(arguments.se or "1")
         if isinstance(se, str) or not 0 < se < math.inf:
             raise ValueError(f"without a FILE, --se must be a positive number, not {arguments.se!r}")
-        report([describe_prior(given_prior, kind, fitted=False), f"Standard error: {se:g}."])
+        report(describe_prior(given_prior, kind, fitted=False), f"Standard error: {se:g}.")
         return given_prior, se, kind
-    with open_source(arguments) as source:
-        survey = survey_table(source, arguments, units)
+    with open_survey(arguments, units) as survey:
         prior = given_prior or survey.fit()
-    rows = f"Usable rows: {survey.rows:,}."
     report(
-        [
-            *source.reader.describe(),
-            rows,
-            *survey.describe(),
-            describe_prior(prior, kind, fitted=not given_prior),
-        ]
+        *survey.source.reader.describe(),
+        f"Usable rows: {survey.rows:,}.",
+        *survey.describe(),
+        describe_prior(prior, kind, fitted=given_prior is None),
     )
     return prior, _representative_se(survey.bins) if units == "effect" else 1.0, kind
 
@@ -95,7 +89,7 @@ def _representative_se(bins: Bins) -> Array:
     return np.maximum(np.diff(np.interp(edges, rows, sums)) / edges[1], se[0])
 
 
-def _record(tuned: Any, side: str) -> dict[str, float | bool]:
+def _record(tuned: Tuning, side: str) -> dict[str, float | bool]:
     threshold = float(tuned.threshold)
     p = ndtr(threshold) if side == "below" else ndtr(-threshold) * (2 if side == "both" else 1)
     return {

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from jaxposi.inference.frequentist.conditional import conditional_interval, conditional_mle
 from jaxposi.inference.posterior import posterior
-from jaxposi.interfaces.results.estimates import NOTES, Note
+from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Batch
-from jaxposi.interfaces.selection import Selection
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array

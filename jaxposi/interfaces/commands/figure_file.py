@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxposi.atomic import written_whole
-from jaxposi.interfaces.summary import report
+from jaxposi.interfaces.commands.messages import report
 
 _PANEL_WIDTH = 5.5
 
@@ -27,5 +27,5 @@ def figure_file(path: Path, panels: int = 1, height: float = 4.2) -> Iterator[li
             warnings.filterwarnings("always", "Glyph .* missing")
             figure.savefig(file, format=extension, dpi=150)
     if extension != "svg" and any("Glyph" in str(warning.message) for warning in missing):
-        report([f"The font lacks some characters, which are boxes in {path}. An .svg file keeps them."])
-    report([f"Wrote {path}."])
+        report(f"The font lacks some characters, which are boxes in {path}. An .svg file keeps them.")
+    report(f"Wrote {path}.")

@@ -1,13 +1,8 @@
-"""What `adjust` did, in plain words."""
-
-import shutil
-import sys
-import textwrap
-from collections.abc import Iterable
+"""Counts of what the adjustment did."""
 
 import numpy as np
 
-from jaxposi.interfaces.results.estimates import NOTES, Note
+from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.numerics.precision import Array
 
 _SHRINKAGE_STEPS = 1000
@@ -32,15 +27,15 @@ class Tally:
         steps = np.rint((np.clip(shrinkage[np.isfinite(shrinkage)], -1, 2) + 1) * _SHRINKAGE_STEPS)
         self._shrinkage += np.bincount(steps.astype(int), minlength=len(self._shrinkage))
 
-    def describe_rows(self) -> list[str]:
+    def describe_rows(self) -> str:
         counts = {note: self._notes[note] for note in Note if note not in (Note.NONE, Note.NOT_SELECTED)}
         reasons = "; ".join(f"{NOTES[note]}: {count:,}" for note, count in counts.items() if count)
         rows = f"Rows: {self._notes.sum():,}"
-        return [
+        return (
             f"{rows}, of which {sum(counts.values()):,} could not be used ({reasons})."
             if reasons
             else f"{rows}."
-        ]
+        )
 
     def describe_selected(self, rule: str) -> list[str]:
         lines = [f"Selected: {self._selected:,} {'row' if self._selected == 1 else 'rows'}, {rule}."]
@@ -52,11 +47,3 @@ class Tally:
                 f"{high:.1%}), and {self._sure:,} have a sign that is at least 95% sure (lfsr < 0.05)."
             )
         return lines
-
-
-def report(lines: Iterable[str]) -> None:
-    """Prints to standard error, wrapped only on a terminal so that logs keep a line per fact."""
-    for line in lines:
-        if sys.stderr.isatty():
-            line = textwrap.fill(line, shutil.get_terminal_size().columns - 1, subsequent_indent="  ")
-        print(line, file=sys.stderr)

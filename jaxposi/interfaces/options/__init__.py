@@ -1,0 +1,1 @@
+"""The command line's options, and the objects that they stand for."""

@@ -1,0 +1,195 @@
+"""The subcommands, their options and their help."""
+
+import importlib.metadata
+from argparse import ArgumentParser
+from pathlib import Path
+
+from jaxposi.interfaces.options import values
+
+_FORMATS = "text (plain or compressed), Parquet or xlsx; - for standard input"
+_EFFECT_KINDS = (
+    "random (default): of many effects, some passed. fixed: each effect's data are seen only if they pass"
+)
+_EFFECT_UNITS = "a prior on the effect, or on effect/se (default: z if fitted, effect for --scales)"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="jaxposi", description="Bayesian inference after selection.")
+    version = f"jaxposi {importlib.metadata.version('jaxposi')}"
+    parser.add_argument("--version", action="version", version=version)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, usage, add_options in (
+        ("adjust", "correct a table of estimates for selection", "FILE [-o OUT]", _adjust),
+        ("tune", "find the threshold with the least risk", "[FILE] [--cost C]", _tune),
+        ("regress", "select predictors and adjust their coefficients", "FILE --response COL", _regress),
+    ):
+        description = f"{summary.capitalize()}."
+        add_options(
+            commands.add_parser(
+                name, help=summary, description=description, usage=f"%(prog)s {usage} [options]"
+            )
+        )
+    return parser
+
+
+def _adjust(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=f"a row for each estimate: {_FORMATS}")
+    _output(parser, "the rows with their corrected estimates (default: CSV on standard output)")
+    add(
+        "--compare",
+        action="store_true",
+        help="add the conditional MLE, and the conditional and false-coverage intervals",
+    )
+    _plot(parser, "the prior over the data, and the adjusted estimates")
+    _selection(parser, selects=True)
+    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS)
+    _columns(parser, "the standard errors")
+
+
+def _tune(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", nargs="?", help=f"estimates, for the prior and standard errors: {_FORMATS}")
+    add(
+        "--cost",
+        metavar="C",
+        type=values.not_negative,
+        default=0.0,
+        help="the price of each selected estimate, in the square of the prior's units (default: 0)",
+    )
+    add(
+        "--max-false-sign-rate",
+        metavar="R",
+        type=values.fraction,
+        help="the largest share of wrong signs to allow among the selected",
+    )
+    add("--json", action="store_true", help="print the result as JSON")
+    _plot(parser, "the risk against the threshold")
+    _selection(parser, selects=False)
+    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS, allows_flat=False)
+    _columns(parser, "the standard errors; without FILE, one number (default: 1)")
+
+
+def _regress(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=f"a row for each observation: {_FORMATS}")
+    add("--response", metavar="COL", required=True, help="the column to predict")
+    add("--predictors", metavar="COL", nargs="+", help="the candidates (default: every other numeric column)")
+    add("--exclude", metavar="COL", nargs="+", default=[], help="columns to leave out, such as identifiers")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add(
+        "--sigma", metavar="S", type=values.positive, help="the noise's standard deviation (default: unknown)"
+    )
+    add("--no-intercept", action="store_true", help="do not centre the columns")
+    _output(parser, "the coefficients, besides printing them")
+    _plot(parser, "the naive, adjusted and PoSI intervals")
+
+    rule = parser.add_argument_group(
+        "selection", "Both are on the z scale, so the columns' units do not matter."
+    )
+    add = rule.add_mutually_exclusive_group().add_argument
+    add(
+        "--screen",
+        metavar="Z",
+        type=values.not_negative,
+        default=1.96,
+        help="keep marginal |z| ≥ Z (the default, at 1.96)",
+    )
+    add(
+        "--lasso",
+        metavar="Z",
+        type=values.positive,
+        help="the lasso on standardised columns, with penalty Z × σ",
+    )
+
+    _prior(
+        parser,
+        "the full model's estimates",
+        "random (default): the coefficients are draws from the prior. fixed: they stay put, and the data "
+        "were seen because they selected this model",
+        "a prior on the coefficient, or on coefficient × column length / σ (default: z)",
+    )
+
+    add = parser.add_argument_group("sampling").add_argument
+    add("--seed", metavar="N", type=values.whole(0), default=0, help="of the random draws (default: 0)")
+    draws = values.whole(100)
+    add("--ess", metavar="N", type=draws, help="the effective sample size to reach (default: 2,000 or more)")
+    add("--max-draws", metavar="N", type=draws, help="where to give up (default: 100,000 or more)")
+
+
+def _output(parser: ArgumentParser, subject: str) -> None:
+    add, formats = parser.add_argument, ".csv or .tsv (.gz too), .parquet or .xlsx"
+    add("-o", "--output", metavar="OUT", type=Path, help=f"write as {formats} {subject}")
+    add("--level", type=values.fraction, default=0.95, help="of the intervals (default: 0.95)")
+
+
+def _plot(parser: ArgumentParser, subject: str) -> None:
+    parser.add_argument(
+        "--plot", metavar="FILE", type=values.figure_path, help=f"draw {subject}, as .png, .pdf or .svg"
+    )
+
+
+def _selection(parser: ArgumentParser, *, selects: bool) -> None:
+    otherwise = "it says which rows count as selected (default: p < 0.05)" if selects else "it is not used"
+    group = parser.add_argument_group(
+        "selection", f"In a table of hits, a threshold describes the cut. Otherwise {otherwise}."
+    )
+    add, own = group.add_mutually_exclusive_group().add_argument, "a number, or a column of thresholds"
+    add("--threshold", metavar="Z", type=values.number_or_column, help=f"on b/se: {own}")
+    add("--p-threshold", metavar="P", type=values.number_or_column, help=f"on p: {own}")
+    if selects:
+        add("--fdr", metavar="Q", type=values.fraction, help="select by Benjamini-Hochberg")
+        group.add_argument(
+            "--tests",
+            metavar="M",
+            type=values.whole(1),
+            help="how many tests the rows were taken from, for --fdr and --compare",
+        )
+    add = group.add_argument
+    add(
+        "--side",
+        choices=("both", "above", "below"),
+        default="both",
+        help="which tails select (default: both)",
+    )
+    add(
+        "--table",
+        choices=("auto", "complete", "hits"),
+        default="auto",
+        help="whether FILE holds every result or only those that passed (default: auto)",
+    )
+
+
+def _prior(parser: ArgumentParser, data: str, kinds: str, units: str, *, allows_flat: bool = True) -> None:
+    add = parser.add_argument_group("prior", f"By default the prior is fitted to {data}.").add_argument
+    if allows_flat:
+        add("--kind", choices=("random", "fixed"), help=f"{kinds}; alone, it means the flat prior")
+        add("--prior", metavar="flat|FILE.json", help="the flat prior, or one that was saved")
+    else:
+        add("--kind", choices=("random", "fixed"), help=f"{kinds}; it needs --prior or --scales")
+        add("--prior", metavar="FILE.json", help="a prior that was saved")
+    add("--weights", metavar="W,W", type=values.numbers, help="of a mixture of zero-mean normals")
+    add("--scales", metavar="S,S", type=values.numbers, help="their standard deviations; 0 is a point mass")
+    add("--prior-units", choices=("effect", "z"), help=units)
+    add("--save-prior", metavar="FILE.json", type=Path, help="write the prior that was used")
+
+
+def _columns(parser: ArgumentParser, se: str) -> None:
+    group = parser.add_argument_group("columns", "The usual names are recognised; these are for the others.")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--estimate", metavar="COL", help="the estimates")
+    add("--ratio", metavar="COL", help="odds, hazard or risk ratios, to be taken to the log scale")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--se", metavar="COL", help=se)
+    add("--variance", metavar="COL", help="the squared standard errors")
+    add("--ci", metavar=("LOWER", "UPPER"), nargs=2, help="the ends of 95%% intervals")
+    add = group.add_argument
+    add("--statistic", metavar="COL", help="z or t statistics")
+    add("--p-value", metavar="COL", help="two-sided p-values")
+    add(
+        "--df",
+        metavar="N",
+        type=values.degrees,
+        help="degrees of freedom: a number or a column; inf treats t as z",
+    )
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
