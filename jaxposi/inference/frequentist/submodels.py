@@ -16,7 +16,9 @@ MAX_LATTICE_COLUMNS = 22
 _DEPENDENT = 1e-7
 # Sums of squares lie in [0, 1]. As 16-bit integers they keep four digits and halve the memory traffic.
 _UNIT = 2.0**16 - 64
-_SLAB, _PRODUCT_ROWS = 2048, 128
+_WIDEST = 256  # draws searched at once
+# In sums of squares: what a thread holds, a slab, and a product too small for BLAS to start threads.
+_HELD, _SLAB, _PRODUCT = 2**26, 2**18, 2**13
 
 
 def lattice_cost(columns: int) -> float:
@@ -56,19 +58,18 @@ def search_lattice(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.n
     """
     columns = design.shape[1]
     count = 2**columns
-    slab = min(count, _SLAB)
+    width = min(_WIDEST, _HELD // count)
+    slab = min(count, _SLAB // width)
     directions = np.concatenate([np.zeros((1, len(design)), np.float32), *_added_directions(design)])
     too_large = (np.bitwise_count(np.arange(count)) > max_size).reshape(-1, slab)
-    width = min(max(2**17 // count, 64), 2**26 // count, noise.shape[1])
 
     def search(block: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """The submodels go by in slabs, which stay in cache while all their statistics are taken."""
         largest = np.zeros((slab, width), np.uint16)
         for index, own in enumerate(fitted):
-            # Each of these products is too small for BLAS to start threads of its own.
-            added = directions[index * slab :][:slab].reshape(-1, min(slab, _PRODUCT_ROWS), len(block))
+            added = directions[index * slab :][:slab].reshape(-1, min(slab, _PRODUCT // width), len(block))
             t = (added @ block).reshape(own.shape)
-            own[:] = np.multiply(t, t, out=t)
+            own[:] = np.square(t, out=t)
             smaller = [fitted[index - (1 << bit)] for bit in range(index.bit_length()) if index >> bit & 1]
             if smaller:
                 own += smaller[-1]
@@ -85,6 +86,7 @@ def search_lattice(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.n
         return largest.max(0)
 
     def search_all(blocks: np.ndarray) -> list[np.ndarray]:
+        np.setbufsize(16)  # in this thread only; NumPy would copy short strided runs into a buffer
         fitted = np.empty((count // slab, slab, width), np.uint16)
         return [search(block, fitted) for block in blocks]
 
