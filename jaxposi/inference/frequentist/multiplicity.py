@@ -2,8 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.eager_arguments import degrees_of_freedom, fraction
@@ -28,12 +31,16 @@ class Discoveries(NamedTuple):
     threshold: Array
 
 
-def _in_common_precision(*arrays: Any) -> tuple[Any, ...]:
-    """The caller's array module, then the arrays as its floats."""
-    xp = array_module(arrays)
-    return xp, *map(
-        xp.asarray, to_working(arrays, working_dtype(arrays) if uses_jax(arrays) else np.dtype(float))
-    )
+def _for_any_caller(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs `formula(xp, *arrays)` in NumPy float64, or for JAX callers as one program in their precision."""
+    compiled = jax.jit(functools.partial(formula, jnp))
+
+    def run(*arrays: Any) -> Any:
+        if uses_jax(arrays):
+            return compiled(*to_working(arrays, working_dtype(arrays)))
+        return formula(np, *to_working(arrays, np.dtype(float)))
+
+    return run
 
 
 def _usable(xp: Any, b: Array, se: Array) -> tuple[Array, Array, Array]:
@@ -42,16 +49,21 @@ def _usable(xp: Any, b: Array, se: Array) -> tuple[Array, Array, Array]:
     return usable, xp.where(usable, b, 0), xp.where(usable, se, 1)
 
 
-def _family_size(xp: Any, usable: Array, tests: Any, like: Array) -> Array:
-    count = usable.sum(-1, keepdims=True).astype(like.dtype)
+@_for_any_caller
+def _count_usable(xp: Any, b: Array, se: Array) -> Array:
+    return xp.maximum(xp.atleast_1d(_usable(xp, b, se)[0]).sum(-1), 1).astype(b.dtype)
+
+
+def _family_size(b: Array, se: Array, tests: Any) -> Array:
+    """m for each family. A traced `tests` that is too small becomes NaN."""
+    count = _count_usable(b, se)
     if tests is None:
-        return xp.maximum(count, 1)
-    tests = as_array(tests, "tests")
-    tests = (tests if uses_jax(tests) else np.asarray(tests, like.dtype))[..., None]
-    is_valid = (tests >= xp.maximum(count, 1)) & (tests < math.inf)
+        return count
+    tests = as_array(tests, "tests") * 1.0
+    is_valid = (tests >= count) & (tests < math.inf)
     if is_known_true(~is_valid):
         raise ValueError("tests must be finite, and at least the number of rows")
-    return xp.where(is_valid, tests, math.nan).astype(like.dtype)
+    return array_module(is_valid).where(is_valid, tests, math.nan)
 
 
 def fwe_threshold(m: Any, alpha: Any = 0.05, method: str = "bonferroni") -> Array:
@@ -63,15 +75,26 @@ def fwe_threshold(m: Any, alpha: Any = 0.05, method: str = "bonferroni") -> Arra
     >>> round(float(fwe_threshold(1_000_000)), 4)
     5.4513
     """
-    if not isinstance(method, str) or method not in ("bonferroni", "sidak"):
+    if not isinstance(method, str) or method not in _FAMILY_WISE:
         raise ValueError(f"method must be 'bonferroni' or 'sidak', not {method!r}")
     m, alpha = as_array(m, "m"), checked_rate(alpha, "alpha")
     broadcast_shape(m=m, alpha=alpha)
     if is_known_true(~(m >= 1)):
         raise ValueError("m, the number of tests, must be at least 1")
-    xp, m, alpha = _in_common_precision(m, alpha)
-    m = xp.where(m >= 1, m, math.nan)
-    return threshold_from_p(alpha / m if method == "bonferroni" else -xp.expm1(xp.log1p(-alpha) / m))
+    return _FAMILY_WISE[method](m, alpha)
+
+
+@_for_any_caller
+def _bonferroni(xp: Any, m: Array, alpha: Array) -> Array:
+    return threshold_from_p(alpha / xp.where(m >= 1, m, math.nan))
+
+
+@_for_any_caller
+def _sidak(xp: Any, m: Array, alpha: Array) -> Array:
+    return threshold_from_p(-xp.expm1(xp.log1p(-alpha) / xp.where(m >= 1, m, math.nan)))
+
+
+_FAMILY_WISE = {"bonferroni": _bonferroni, "sidak": _sidak}
 
 
 @functools.lru_cache(maxsize=256)
@@ -96,10 +119,14 @@ def tukey_intervals(means: Any, se: Any, df: float | None, level: float = 0.95) 
     if not shape or shape[-1] < 2:
         raise ValueError("means must hold at least two groups along its last axis")
     multiple = _studentized_range(fraction(level, "level"), shape[-1], degrees_of_freedom(df))
-    xp, means, se = _in_common_precision(means, se)
+    return _differences(means, se, multiple / math.sqrt(2))
+
+
+@_for_any_caller
+def _differences(xp: Any, means: Array, se: Array, multiple: Array) -> tuple[Array, Array]:
     usable, means, se = _usable(xp, means, se)
     difference = means[..., :, None] - means[..., None, :]
-    half = multiple / math.sqrt(2) * xp.hypot(se[..., :, None], se[..., None, :])
+    half = multiple * xp.hypot(se[..., :, None], se[..., None, :])
     both = usable[..., :, None] & usable[..., None, :]
     return xp.where(both, difference - half, math.nan), xp.where(both, difference + half, math.nan)
 
@@ -119,18 +146,23 @@ def bh(b: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None) -> Discoverie
     array([False,  True,  True, False])
     """
     b, se = as_array(b, "b"), as_array(se, "se")
-    shape = broadcast_shape(b=b, se=se)
-    xp, b, se, q = _in_common_precision(b, se, checked_rate(q, "q"))
-    usable, b, se = _usable(xp, xp.atleast_1d(b), se)
-    size = xp.abs(b / se)
-    step = q[..., None] / _family_size(xp, usable, tests, size)
+    broadcast_shape(b=b, se=se)
+    return _step_up(b, se, checked_rate(q, "q"), _family_size(b, se, tests))
+
+
+@_for_any_caller
+def _step_up(xp: Any, b: Array, se: Array, q: Array, m: Array) -> Discoveries:
+    usable, b, se = _usable(xp, b, se)
+    size, step = xp.atleast_1d(xp.abs(b / se)), q / m
     rank = xp.arange(size.shape[-1], 0, -1, dtype=size.dtype)
-    critical = threshold_from_p(xp.minimum(rank * step, 1))
-    passes = xp.sort(xp.where(usable, size, -1), axis=-1) >= critical
+    critical = threshold_from_p(xp.minimum(rank * step[..., None], 1))
+    # The bits of floats that are not negative sort as they do, and XLA sorts integers four times as fast.
+    bits = xp.where(usable, size, -1).view(f"int{8 * size.dtype.itemsize}")
+    passes = xp.sort(bits, stable=False).view(size.dtype) >= critical
     threshold = xp.where(passes, critical, math.inf).min(-1, initial=math.inf)
-    threshold = xp.where(xp.isnan(step[..., 0]), math.nan, threshold)
+    threshold = xp.where(xp.isnan(step), math.nan, threshold)
     selected = usable & (size >= threshold[..., None])
-    return Discoveries(selected if shape else selected[..., 0][()], threshold[()])
+    return Discoveries(selected if b.ndim else selected[..., 0][()], threshold[()])
 
 
 def fcr_intervals(
@@ -151,10 +183,17 @@ def fcr_intervals(
     shape = broadcast_shape(b=b, selected=selected, se=se)
     if is_known_true((selected != 0) & (selected != 1)):
         raise ValueError("selected must hold true or false for each row, not indices")
-    xp, b, selected, se, q = _in_common_precision(b, selected, se, checked_rate(q, "q"))
-    usable, b, se = _usable(xp, xp.broadcast_to(b, shape or (1,)), se)
-    selected = usable & (selected != 0)
-    count = xp.maximum(selected.sum(-1, keepdims=True), 1).astype(b.dtype)
-    half = se * threshold_from_p(count * q[..., None] / _family_size(xp, usable, tests, b))
+    b = array_module(b).broadcast_to(b, shape)
+    return _selected_intervals(b, selected, se, checked_rate(q, "q"), _family_size(b, se, tests))
+
+
+@_for_any_caller
+def _selected_intervals(
+    xp: Any, b: Array, selected: Array, se: Array, q: Array, m: Array
+) -> tuple[Array, Array]:
+    usable, b, se = _usable(xp, b, se)
+    selected = xp.atleast_1d(usable & (selected != 0))
+    count = xp.maximum(selected.sum(-1), 1).astype(b.dtype)
+    half = se * threshold_from_p(count * q / m)[..., None]
     lower, upper = (xp.where(selected, end, math.nan) for end in (b - half, b + half))
-    return (lower, upper) if shape else (lower[..., 0][()], upper[..., 0][()])
+    return (lower, upper) if b.ndim else (lower[..., 0][()], upper[..., 0][()])
