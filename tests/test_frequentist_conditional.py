@@ -58,6 +58,15 @@ def test_far_tail_in_both_precisions():
     np.testing.assert_allclose(single, fq.conditional_interval(z, jp.Above(2.0)), rtol=1e-4)
 
 
+def test_a_narrow_rule_in_both_precisions():
+    """The estimates are the means, by quadrature, of a normal at 0.3 cut to each interval."""
+    half, (nodes, weights) = np.array([2.0**-3, 2.0**-5, 2.0**-9]), np.polynomial.legendre.leggauss(10)
+    points = half[:, None] * nodes
+    z = np.average(points, 1, weights * np.exp(0.3 * points - points**2 / 2))
+    np.testing.assert_allclose(fq.conditional_mle(z, half), 0.3, atol=1e-9)
+    np.testing.assert_allclose(fq.conditional_mle(jnp.asarray(z), half), 0.3, atol=1e-4)
+
+
 def test_a_one_sided_bound_itself_gives_infinite_ends():
     assert fq.conditional_interval(2.0, jp.Above(2.0)) == (-np.inf, -np.inf)
 
@@ -149,16 +158,30 @@ def test_intervals_cover_each_true_value(method, beta):
     assert 0.935 < np.mean((lower <= beta) & (beta <= upper)) < (0.965 if method == "equal" else 0.99)
 
 
-def test_gradients_agree_with_differences_and_skip_bad_rows():
+@pytest.mark.parametrize("method", ["shortest", "pratt"])
+def test_many_rows_agree_with_a_few_across_the_jumps(method):
+    z = np.linspace(-7, 7, 2**17)
+    ends = np.array(fq.conditional_interval(z, 3.0, method=method))
+    roughest = np.argsort(np.nan_to_num(abs(np.diff(ends, 2))).max(0))[-50:]
+    chosen = np.concatenate([roughest + 1, roughest - 30, np.arange(0, len(z), 400)])
+    few = fq.conditional_interval(z[chosen], 3.0, method=method)
+    np.testing.assert_allclose(ends[:, chosen], few, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["mle", *METHODS])
+def test_single_precision_gradients_agree_with_differences_and_skip_bad_rows(method):
     def total(b, threshold, se):
-        return fq.conditional_mle(b, threshold, se) + fq.conditional_interval(b, threshold, se)[0]
+        if method == "mle":
+            return fq.conditional_mle(b, threshold, se)
+        lower, upper = fq.conditional_interval(b, threshold, se, method=method)
+        return lower + 2 * upper
 
     point = np.array([[2.5, 9.0, -1.0], [2.0, 4.0, 2.0], [1.0, 2.0, 1.0]])
     with_bad_row = jnp.asarray(np.column_stack([point, [np.nan, 2, 1]]))
     slopes = jax.grad(lambda x: jnp.nansum(total(*x)))(with_bad_row)
     steps = 1e-6 * np.eye(3)[:, :, None]
     differences = [(total(*(point + step)) - total(*(point - step))) / 2e-6 for step in steps]
-    np.testing.assert_allclose(slopes[:, :3], differences, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(slopes[:, :3], np.nan_to_num(differences), rtol=1e-3, atol=1e-4)
     assert not slopes[:, 3].any()
 
 

@@ -23,8 +23,9 @@ class _Conditional(Summary):
     is_adjusted: bool = True
     integrator: None = None
 
-    # Roughly, a row. Methods whose results jump give 0, so that no table stands in for them.
-    nanoseconds = 0.0
+    # A row's cost, understated so that a table waits until it repays its compilation.
+    nanoseconds = 1000.0
+    is_smooth = True
 
     def solve(self, z: Array, alpha: Array, row: Row) -> Any:
         raise NotImplementedError
@@ -45,7 +46,10 @@ class _Conditional(Summary):
         return self.nanoseconds
 
     def fanout(self, shared: Any) -> int:
-        return 8
+        return 16
+
+    def has_kinks(self, shared: Any) -> Array:
+        return not self.is_smooth
 
     def tolerance(self, values: Any, rows: Row) -> Any:
         return jax.tree.map(lambda value: by_precision(value, 2e-8, 2e-5) * (1 + jnp.abs(value) / 4), values)
@@ -79,14 +83,14 @@ class _Mle(_Conditional):
 
 
 class _EqualTailed(_Conditional):
-    nanoseconds = 1000.0
-
     def solve(self, z: Array, alpha: Array, row: Row) -> tuple[Array, Array]:
         truncation, sign, at_end = _truncation(z, row)
         return _ordered(z, sign, *jnp.where(at_end, -jnp.inf, truncation.equal_tailed(alpha)))
 
 
 class _Shortest(_Conditional):
+    is_smooth = False
+
     def solve(self, z: Array, alpha: Array, row: Row) -> tuple[Array, Array]:
         truncation, sign, at_end = _truncation(z, row)
         low, high = truncation.shortest(alpha)
@@ -94,11 +98,19 @@ class _Shortest(_Conditional):
 
 
 class _Pratt(_Conditional):
+    """The core takes an unselected row to lie on the threshold, since a table cannot hold NaN."""
+
+    nanoseconds = 2000.0
+    is_smooth = False
+
     def solve(self, z: Array, alpha: Array, row: Row) -> tuple[Array, Array]:
         threshold, sign = row.bounds(z)[1], jnp.where(z < 0, -1, 1).astype(z.dtype)
-        defined = (sign * z >= threshold) & (alpha <= 0.5)
-        ends = pratt_interval(jnp.where(defined, sign * z, jnp.nan), threshold, alpha)
-        return _ordered(jnp.where(defined, 0, jnp.nan).astype(z.dtype), sign, *ends)
+        size = jnp.where(sign * z < threshold, threshold, sign * z)
+        return _ordered(jnp.zeros_like(z), sign, *pratt_interval(size, threshold, alpha))
+
+    def finish(self, values: Any, rows: Row, shared: Any) -> Any:
+        is_defined = ~rows.is_inside(rows.b / rows.se) & (rows.at <= 0.5)
+        return tuple(jnp.where(is_defined, end * rows.se, jnp.nan) for end in values)
 
 
 _INTERVALS = {"equal": _EqualTailed, "shortest": _Shortest, "pratt": _Pratt}

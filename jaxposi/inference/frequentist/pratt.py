@@ -5,13 +5,12 @@ right as its level allows. Regions are measured with the unselected gap closed u
 *position* s stands for `z = s + threshold × sign(s)`.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxposi.numerics.normal import log_region, log_tail
 from jaxposi.numerics.precision import Array
-from jaxposi.numerics.roots import find_root
+from jaxposi.numerics.roots import find_root, with_slope
 from jaxposi.numerics.tail_quantile import tail_quantile
 
 _INFLATION = 1.2
@@ -51,9 +50,7 @@ def _first_peak(position: Array, threshold: Array, alpha: Array) -> Array:
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
-        _, slope = jax.jvp(
-            lambda mean: _room(mean, position, True, threshold, alpha), (middle,), (jnp.ones_like(middle),)
-        )
+        _, slope = with_slope(lambda mean: _room(mean, position, True, threshold, alpha))(middle)
         rising = (slope > 0) & (_shortest_region(middle, threshold, alpha)[0] < 0)
         return jnp.where(rising, middle, bracket[0]), jnp.where(rising, bracket[1], middle)
 
@@ -81,11 +78,6 @@ def pratt_interval(size: Array, threshold: Array, alpha: Array) -> tuple[Array, 
     floor = jnp.stack([jnp.where(is_positive & ~before_peak, peak, 0), zero])
     ceiling = jnp.stack([jnp.where(before_peak, peak, jnp.inf), zero + jnp.inf])
     guess = jnp.where(before_peak, peak / 2, jnp.where(is_negative, peak, jnp.maximum(size - 2, 2 * peak)))
-
-    def room(mean: Array) -> tuple[Array, Array]:
-        return jax.jvp(
-            lambda at: _room(at, positions, is_end, threshold, alpha), (mean,), (jnp.ones_like(mean),)
-        )
-
+    room = with_slope(lambda mean: _room(mean, positions, is_end, threshold, alpha))
     lower, upper = find_root(room, jnp.stack([guess, size + 1]), jnp.ones_like(floor), floor, ceiling)
     return jnp.where(is_negative, -lower, jnp.where(is_positive, lower, 0)), upper

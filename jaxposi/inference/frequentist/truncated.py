@@ -1,28 +1,34 @@
 """Estimates and intervals for the mean of one truncated normal observation."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
-from jaxposi.numerics.normal import far_away, region_factor
-from jaxposi.numerics.precision import Array
-from jaxposi.numerics.roots import find_root
+from jaxposi.numerics.normal import LOG_SQRT_2PI, far_away, region_factor
+from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.roots import find_root, with_slope
 
 _NOTHING = -1e30
 
 
-def _with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
-    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+def _log_short_mass(shift: Array, middle: Array, half: Array) -> Array:
+    """`_log_mass` from the integrand's Taylor series about the middle: Σ Heₙ halfⁿ / (n + 1)! for even n."""
+    a, h = ((shift - middle) * half) ** 2, half**2
+    sixth = a * (a * (a - 15 * h) + 45 * h**2) - 15 * h**3
+    series = (a - h) / 6 + (a * (a - 6 * h) + 3 * h**2) / 120 + sixth / 5040
+    return jnp.log(2 * half * (1 + series)) - LOG_SQRT_2PI + middle * (shift - middle / 2)
 
 
 def _log_mass(shift: Array, start: Array, stop: Array) -> Array:
-    """`log ∫ exp(shift × t - t² / 2) dt` over an interval, up to a constant."""
+    """`log ∫ exp(shift × t - t² / 2) dt / √(2π)` over an interval."""
     is_empty = stop <= start
     start, stop = jnp.where(is_empty, 0, start), jnp.where(is_empty, 1, stop)
     nearest = jnp.where(shift <= start, start, jnp.where(shift >= stop, stop, shift))
     log_mass = jnp.log(region_factor(shift, start, stop, True)) + nearest * (shift - nearest / 2)
+    # A short interval's two tails cancel, just where the roots are most sensitive to its mass.
+    middle, half = (start + stop) / 2, (stop - start) / 2
+    is_short = half * (jnp.abs(shift - middle) + 1) < by_precision(half, 0.03, 0.3)
+    log_mass = jnp.where(is_short, _log_short_mass(shift, middle, half), log_mass)
     return jnp.where(is_empty, _NOTHING, log_mass)
 
 
@@ -52,27 +58,31 @@ class Truncation(NamedTuple):
 
     def mle(self) -> Array:
         """Where the truncated mean equals the observation."""
-        log_total = _with_slope(lambda shift: self._log_masses(shift)[0])
-        mean = _with_slope(lambda shift: log_total(shift)[1])
+        log_total = with_slope(lambda shift: self._log_masses(shift)[0])
+        mean = with_slope(lambda shift: log_total(shift)[1])
         pull = self._pull(1.0)
         return find_root(mean, -pull, 1 + pull / 4)
 
-    def equal_tailed(self, alpha: Array) -> Array:
-        """Both ends, stacked: where the observation is the upper, and the lower, `alpha / 2` point."""
-        log_odds = jnp.stack([-jnp.log(2 / alpha - 1), jnp.log(2 / alpha - 1)])
+    def _at_odds(self, log_odds: Array) -> Array:
+        """Where a draw has these log odds of exceeding the observation."""
 
         def excess(shift: Array) -> Array:
             below, above = self._log_masses(shift, 0.0)
             return above - below - log_odds
 
         pull = self._pull(jnp.log1p(jnp.exp(-log_odds)))
-        return find_root(_with_slope(excess), 0.55 * log_odds - pull, 1 + pull / 4)
+        return find_root(with_slope(excess), 0.55 * log_odds - pull, 1 + pull / 4)
+
+    def equal_tailed(self, alpha: Array) -> Array:
+        """Both ends, stacked: where the observation is the upper, and the lower, `alpha / 2` point."""
+        log_odds = jnp.log(2 / alpha - 1)
+        return self._at_odds(jnp.stack([-log_odds, log_odds]))
 
     def shortest(self, alpha: Array) -> Array:
         """Both ends, stacked: the hull of the means whose highest-density region holds the observation."""
         # While the region reaches the ray its tails are equal. After that the accepted means may
         # have a hole, so the search for the first of them starts past the ray.
-        equal_lower = self.equal_tailed(alpha)[0]
+        equal_lower = self._at_odds(-jnp.log(2 / alpha - 1))
         reaches_ray = 2 * equal_lower <= self.ray
         side = jnp.stack([jnp.where(reaches_ray, 1, -1).astype(alpha.dtype), jnp.ones_like(alpha)])
 
@@ -86,5 +96,5 @@ class Truncation(NamedTuple):
             jnp.stack([jnp.where(reaches_ray, 2, jnp.abs(equal_lower) + 0.1), jnp.full_like(alpha, 2)]),
             0.9 * limit,
         )
-        below, above = find_root(_with_slope(excess), start, 1 + start / 4, 0.0, limit)
+        below, above = find_root(with_slope(excess), start, 1 + start / 4, 0.0, limit)
         return jnp.stack([jnp.where(reaches_ray, equal_lower, -below), above])
