@@ -7,11 +7,8 @@ from jax.experimental import multihost_utils
 
 from jaxposi.inference.fitting.cells import Cells, as_cells, cell_means, lattice_totals, occupied
 from jaxposi.inference.fitting.shards import leading_array, local_shards
-from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array, eager_float64, uses_jax
-
-__all__ = ["MOST_STRAYS", "Bins", "is_far_short"]
 
 _EXACT_ROWS = 2**12
 _HOST_CHUNK = 2**18
