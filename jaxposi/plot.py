@@ -1,9 +1,10 @@
 """Plots. Each draws on the matplotlib Axes given as `ax`, or on a new figure, and returns the Axes."""
 
 from jaxposi.interfaces.plots.coefficients import coefficients
-from jaxposi.interfaces.plots.densities import joint_density, posterior_density
 from jaxposi.interfaces.plots.fitted_prior import fitted_prior
+from jaxposi.interfaces.plots.joint_density import joint_density
 from jaxposi.interfaces.plots.moments import posterior_mean, posterior_variance
+from jaxposi.interfaces.plots.posterior_density import posterior_density
 from jaxposi.interfaces.plots.risk_curve import risk_curve
 from jaxposi.interfaces.plots.shrinkage import shrinkage
 

@@ -17,7 +17,8 @@ import jaxposi as jp
 from jaxposi import frequentist as fq
 from jaxposi.interfaces.adjustment.columns import Adjustment
 from jaxposi.interfaces.cli import main
-from jaxposi.interfaces.commands import cache
+from jaxposi.interfaces.commands import adjust, cache
+from jaxposi.interfaces.commands.messages import describe_prior
 from jaxposi.interfaces.tables import table
 
 ADDED = [
@@ -208,6 +209,7 @@ def test_tune_finds_the_threshold_at_which_selection_pays(run):
         ("adjust in.csv -o out.csv --save-prior out.csv", "same file"),
         ("adjust in.csv -o nowhere/out.csv", "no folder"),
         ("adjust in.csv -o out.json", ".parquet"),
+        ("adjust in.csv --prior normal", "--weights and --scales"),
         ("adjust in.csv --weights 1", "go together"),
         ("adjust in.csv --weights 1,-1 --scales 1,1", "weights must be"),
         ("adjust in.csv --prior flat --kind random", "--kind fixed"),
@@ -224,9 +226,14 @@ def test_a_mistake_gets_a_message_and_no_output(command, complaint, run):
     assert complaint in out.summary and not out.text and os.listdir() == ["in.csv"]
 
 
+@pytest.mark.usefixtures("no_posterior")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_output(number, run, monkeypatch):
-    monkeypatch.setattr(Adjustment, "apply", lambda *_: signal.raise_signal(number))
+    def rows_then_signal(batches):
+        yield next(batches)
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(adjust, "ahead", rows_then_signal)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(SystemExit) as stop:
         sys.exit(run("adjust in.csv -o out.parquet", 128 + number, b=B, se=SE) and 128 + number)
@@ -241,6 +248,41 @@ def test_the_cache_is_dropped_where_it_cannot_be_written(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "file" / "cache"))
     cache.keep_compilations()
     assert settings == {"jax_enable_compilation_cache": False}
+
+
+def test_the_oldest_entries_leave_its_own_cache_only(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(cache.platformdirs, "user_cache_dir", lambda _: tmp_path)
+    monkeypatch.setattr(cache, "MOST_BYTES", 25)
+    for time, name in enumerate(["notes", "b-cache", "c-cache", "a-cache"]):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (time, time))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    cache.keep_compilations()
+    assert len(os.listdir(tmp_path)) == 4
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    cache.keep_compilations()
+    assert sorted(os.listdir(tmp_path)) == ["a-cache", "c-cache", "notes"]
+
+
+def test_mixtures_of_nearby_sizes_share_compiled_code():
+    for size in 17, 24:
+        prior = cache.padded(jp.NormalMixture(np.ones(size), np.arange(size), units="z"))
+        assert (len(prior.weights), prior.units) == (24, "z")
+        assert prior.weights @ prior.scales == sum(range(size)) and prior.weights.sum() == size
+
+
+@pytest.mark.parametrize(
+    ("null", "words"),
+    [
+        (0, "half of the effects are within ±1.35, and 95% are within ±3.92"),
+        (12, "are zero, and 95% are within ±2.56"),
+    ],
+)
+def test_a_large_mixture_is_described_by_its_quantiles(null, words):
+    assert words in describe_prior(
+        jp.NormalMixture([null, 1, 1, 1, 1], [0, 2, 2, 2, 2]), "random", fitted=True
+    )
 
 
 def test_as_a_process_it_reads_a_pipe_and_keeps_a_cache(tmp_path):

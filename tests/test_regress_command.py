@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from jaxposi.interfaces.cli import main
+from jaxposi.interfaces.observations import read_observations
+from jaxposi.interfaces.tables.reading import open_table
 
 
 def regress(path, *options):
@@ -42,6 +44,15 @@ def test_results_follow_the_columns_units(table, tmp_path, capsys, options):
     assert all(word in printed.out for word in ("naive", "adjusted", "PoSI", "dose"))
     assert "'id'" in printed.err
     assert "1 of 40 rows" in printed.err
+
+
+def test_a_row_of_totals_is_no_observation(table, tmp_path):
+    table.loc[len(table)] = ["Total", *table[["dose", "age", "outcome"]].sum()]
+    table.to_csv(tmp_path / "in.csv", index=False)
+    with open_table(str(tmp_path / "in.csv")) as file:
+        _, y, notes = read_observations(file, "outcome", (), ())
+    np.testing.assert_array_equal(y, table.outcome[:-1].dropna())
+    assert "totals" in notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Reading and writing tables, with no statistics involved."""
 
+import bz2
 import csv
 import datetime
 import errno
@@ -16,8 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxposi.interfaces.tables import table as table_module
-from jaxposi.interfaces.tables import workbook
-from jaxposi.interfaces.tables.cells import logarithms, numbers
+from jaxposi.interfaces.tables import workbook_writing
+from jaxposi.interfaces.tables.numbers import logarithms, numbers
 from jaxposi.interfaces.tables.reading import open_table
 from jaxposi.interfaces.tables.writing import write_table
 
@@ -53,6 +54,7 @@ SAVED_AS = {
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "long preamble": "##key=a,b,c\n" * 500 + CLEAN,
     "savetxt": "# " + CLEAN.replace(",", " "),
+    "bzip2, fastest": bz2.compress(CLEAN.encode(), 1),
     "gzip in members": gzip.compress(CLEAN[:15].encode()) + gzip.compress(CLEAN[15:].encode()),
 }
 
@@ -196,7 +198,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(extension, fault, t
 
 
 def test_a_table_too_long_for_a_workbook_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_ROWS", 1)
+    monkeypatch.setattr(workbook_writing, "MAX_ROWS", 1)
     with pytest.raises(ValueError, match="CSV or Parquet"):
         write_rows(tmp_path / "out.xlsx", ROWS[0], ROWS[1:])
     assert not list(tmp_path.iterdir())

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxposi.interfaces.tables.cells import numbers
+from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.names import find_column, listed
+from jaxposi.interfaces.tables.numbers import numbers
 from jaxposi.interfaces.tables.table import Table
 
 
@@ -26,6 +27,8 @@ def read_observations(
 ) -> tuple[NamedMatrix, np.ndarray, list[str]]:
     """X and y on the complete rows, and notes on whatever was left out. No `predictors` means all."""
     columns, cells = table.columns, table.read()
+    if not len(cells):
+        raise ValueError("the table has a header but no rows")
     response = find_column(columns, response_name, "--response")
     named = [find_column(columns, name, "--predictors") for name in predictors]
     if response in named:
@@ -59,4 +62,7 @@ def read_observations(
         notes.append(
             f"Left out {(~complete).sum():,} of {len(y):,} rows that lack a number in {listed(gaps)}."
         )
+    if complete[-1] and ends_in_total(cells.column(0)) and np.isclose(y[-1], np.nansum(y[:-1]), rtol=1e-3):
+        complete[-1] = False
+        notes.append("Left out the last row, which holds totals.")
     return NamedMatrix(X[complete], [columns[index] for index in values]), y[complete], notes

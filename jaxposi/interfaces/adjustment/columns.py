@@ -55,7 +55,8 @@ class Adjustment:
         strength, thresholds = self.selection.strength(b / se), self.selection.thresholds(column)
         passes = (strength >= thresholds) | self.all_selected
         columns = {field.name: np.full(len(note), np.nan) for field in self.fields()}
-        columns["selected"] = np.isin(np.arange(len(note)), usable[passes], kind="table")
+        columns["selected"] = np.zeros(len(note), bool)
+        columns["selected"][usable] = passes
         columns["estimate_used"][usable], columns["se_used"][usable] = b, se
         if self.all_selected and (strength <= thresholds).any():
             thresholds = np.minimum(thresholds, strength)

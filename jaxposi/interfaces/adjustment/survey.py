@@ -13,6 +13,9 @@ from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Source
 from jaxposi.model.priors import NormalMixture
 from jaxposi.model.rules import TwoSided
+from jaxposi.numerics.precision import Array
+
+_MOST_SE = 4096
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,17 @@ class Survey:
             kept = abs(b / se) >= self.cut.thresholds() if self.kind == "partial" else slice(None)
             bins.add(b[kept], se[kept], self.cut.rule(self.cut.thresholds(column)))
         return fit_bins(bins)
+
+    def standard_errors(self) -> Array:
+        """The rows' own, or for a large table the mean of each of many equal groups. Needs effect units."""
+        cells = self.bins.cells()
+        order = np.argsort(cells.log_se)
+        count, se = cells.rows[order], np.exp(cells.log_se[order])
+        if count.sum() <= _MOST_SE:
+            return se
+        rows, sums = (np.append(0, np.cumsum(terms)) for terms in (count, count * se))
+        edges = np.linspace(0, rows[-1], _MOST_SE + 1)
+        return np.maximum(np.diff(np.interp(edges, rows, sums)) / edges[1], se[0])
 
     def describe(self) -> list[str]:
         evidence = f"p < {EVIDENCE:g} against a complete table"

@@ -16,6 +16,7 @@ from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.options.table import open_survey
 from jaxposi.interfaces.tables.names import unused_name
+from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.writing import check_size, write_table
 from jaxposi.model.rules import threshold_from_p
 from jaxposi.storage import save_prior
@@ -49,7 +50,7 @@ def run(arguments: Namespace) -> None:
                     figure.add(batch, columns)
                 yield pa.record_batch([*batch.cells.columns, *as_arrow(columns)], schema=schema)
 
-        write_table(arguments.output, schema, adjusted())
+        write_table(arguments.output, schema, ahead(adjusted()))
     if arguments.save_prior:
         save_prior(prior, arguments.save_prior)
     report(

@@ -34,8 +34,9 @@ def describe_prior(prior: Prior, kind: str, *, fitted: bool) -> str:
             for weight, sd in zip(weights, scales, strict=True)
         )
     else:
-        half, most = _size_quantiles(weights, scales, [0.5, 0.95])
-        shape = f"half of the effects lie within ±{half:.2g}, and 95% within ±{most:.2g}"
+        sizes = _size_quantiles(weights, scales, [0.5, 0.95])
+        half, most = (f"within ±{size:.3g}" if size else "zero" for size in sizes)
+        shape = f"half of the effects are {half}, and 95% are {most}"
     spread = np.sqrt(weights @ scales**2)
     return f"{start}. It mixes zero-mean normals, with an overall sd of {spread:.3g}: {shape}."
 

@@ -1,16 +1,13 @@
 """`jaxposi tune`: the threshold with the least risk, for each estimator."""
 
-import json
 import math
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-from scipy.special import ndtr
-
-from jaxposi.inference.fitting.bins import Bins
-from jaxposi.inference.tuning import Tuning, tune
+from jaxposi.inference.tuning import tune
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_prior, report
+from jaxposi.interfaces.commands.tune_output import as_json, as_record, as_table, explanations
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.options.table import open_survey
@@ -20,8 +17,6 @@ from jaxposi.numerics.precision import Array
 from jaxposi.storage import save_prior
 
 _ESTIMATORS = ("bayes", "mle")
-_RISKS = ("probability", "selection_error", "estimation_error", "total", "false_sign_rate")
-_MOST_SE = 4096
 
 
 def run(arguments: Namespace) -> None:
@@ -29,18 +24,13 @@ def run(arguments: Namespace) -> None:
     prior, se, kind = _model(arguments)
     options = {"kind": kind, "side": arguments.side, "cost": arguments.cost}
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
-    results = {
-        estimator: _record(tune(padded(prior), se, estimator=estimator, **options), arguments.side)
-        for estimator in _ESTIMATORS
-    }
-    if arguments.json:
-        safe = {
-            name: {key: _for_json(value) for key, value in record.items()} for name, record in results.items()
+    with ThreadPoolExecutor() as pool:  # so that the two compile side by side
+        tuned = {
+            name: pool.submit(tune, padded(prior), se, estimator=name, **options) for name in _ESTIMATORS
         }
-        print(json.dumps({**options, "units": prior.units, **safe}, indent=2, allow_nan=False))
-    else:
-        print(_table(results))
-    report(*_explanations(results, prior, kind, arguments))
+    results = {name: as_record(future.result(), arguments.side) for name, future in tuned.items()}
+    print(as_json(options | {"units": prior.units}, results) if arguments.json else as_table(results))
+    report(*explanations(results, prior.units, kind, arguments.cost))
     if arguments.save_prior:
         save_prior(prior, arguments.save_prior)
         report(f"Wrote {arguments.save_prior}.")
@@ -74,68 +64,4 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         *survey.describe(),
         describe_prior(prior, kind, fitted=given_prior is None),
     )
-    return prior, _representative_se(survey.bins) if units == "effect" else 1.0, kind
-
-
-def _representative_se(bins: Bins) -> Array:
-    """The table's standard errors, or for a large table the mean of each of many equal groups."""
-    cells = bins.cells()
-    order = np.argsort(cells.log_se)
-    count, se = cells.rows[order], np.exp(cells.log_se[order])
-    if count.sum() <= _MOST_SE:
-        return se
-    rows, sums = (np.append(0, np.cumsum(terms)) for terms in (count, count * se))
-    edges = np.linspace(0, rows[-1], _MOST_SE + 1)
-    return np.maximum(np.diff(np.interp(edges, rows, sums)) / edges[1], se[0])
-
-
-def _record(tuned: Tuning, side: str) -> dict[str, float | bool]:
-    threshold = float(tuned.threshold)
-    p = ndtr(threshold) if side == "below" else ndtr(-threshold) * (2 if side == "both" else 1)
-    return {
-        "threshold": threshold,
-        "p_threshold": float(p),
-        **{name: float(getattr(tuned.risk, name)) for name in _RISKS},
-        "converged": bool(tuned.converged),
-        "feasible": bool(tuned.feasible),
-    }
-
-
-def _for_json(value: float | bool) -> float | str | None:
-    """JSON has no infinity and no NaN."""
-    return value if math.isfinite(value) else None if math.isnan(value) else str(value)
-
-
-def _table(results: dict[str, dict[str, float | bool]]) -> str:
-    headings = ("threshold", "p_threshold", *_RISKS)
-    rows = [["estimator", *headings]]
-    for estimator, record in results.items():
-        rows.append(
-            [estimator, *("-" if math.isnan(record[name]) else f"{record[name]:.6g}" for name in headings)]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def _explanations(
-    results: dict[str, dict[str, float | bool]], prior: Prior, kind: str, arguments: Namespace
-) -> list[str]:
-    unit = "squared standard errors" if prior.units == "z" else "the square of the effect's units"
-    lines = [f"bayes reports the posterior mean and mle the raw estimate. Risks and --cost are in {unit}."]
-    for estimator, record in results.items():
-        if not record["converged"]:
-            lines.append(f"{estimator}: the search did not converge, so do not rely on this threshold.")
-        elif not record["feasible"]:
-            lines.append(f"{estimator}: no threshold keeps to that false sign rate, so nothing is selected.")
-        elif record["p_threshold"] == 0:
-            lines.append(
-                f"{estimator}: it is best to select nothing, since no estimate repays its error and cost."
-            )
-        elif record["p_threshold"] == 1:
-            is_free = estimator == "bayes" and kind == "random" and not arguments.cost
-            reason = ", since the posterior mean never does worse than zero and selecting is free"
-            lines.append(
-                f"{estimator}: it is best to select everything{reason if is_free else ''}. "
-                "Put a price on each selected estimate with --cost, or limit --max-false-sign-rate."
-            )
-    return lines
+    return prior, survey.standard_errors() if units == "effect" else 1.0, kind

@@ -11,7 +11,6 @@ from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.fitting.likelihood import log_likelihood
 from jaxposi.inference.joint import adjusted_prior_logpdf
 from jaxposi.interfaces.plots import canvas, inputs
-from jaxposi.interfaces.plots.densities import host_pieces
 from jaxposi.interfaces.plots.thinning import evenly_ranked
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
@@ -92,8 +91,8 @@ def _edges(z: np.ndarray, rule: Rule) -> np.ndarray:
 
 
 def _prior_label(prior: Prior) -> str:
-    pieces = host_pieces(prior)
+    pieces = inputs.host_pieces(prior)
     if not (mass := pieces.weight[pieces.scale == 0].sum()):
         return "prior on β / se"
     place = "in point masses" if pieces.loc[pieces.scale == 0].any() else "at zero"
-    return f"prior on β / se, plus {100 * mass:.3g}% {place}"
+    return f"prior on β / se,\nplus {100 * mass:.3g}% {place}"

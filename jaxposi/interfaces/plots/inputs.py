@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.posterior import Posterior
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import Pieces, Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
-from jaxposi.numerics.precision import broadcast_shape
+from jaxposi.numerics.precision import broadcast_shape, eager_float64
 
 
 def on_host(tree: Any, name: str) -> Any:
@@ -17,9 +17,20 @@ def on_host(tree: Any, name: str) -> Any:
 
 
 def host_prior(prior: Any) -> Prior:
-    if not isinstance(prior, Prior):
-        raise ValueError(f"prior must be a prior such as jaxposi.NormalMixture, not {type(prior).__name__}")
+    check_prior(prior, "fixed")  # the kind that every prior suits
     return on_host(prior, "prior")
+
+
+def host_pieces(prior: Prior, se: float = 1.0) -> Pieces:
+    """The prior's pieces as NumPy vectors, placed and scaled in the units of the effect."""
+    with eager_float64():
+        pieces = Pieces(*map(np.asarray, prior.pieces(np.zeros(()))))
+    unit = se if prior.units == "z" else 1.0
+    return pieces._replace(loc=pieces.loc * unit, scale=pieces.scale * unit)
+
+
+def point_masses(pieces: Pieces) -> np.ndarray:
+    return np.unique(pieces.loc[(pieces.scale == 0) & (pieces.weight > 0)])
 
 
 def host_posterior(post: Any) -> Posterior:

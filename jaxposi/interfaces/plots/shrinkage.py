@@ -1,7 +1,7 @@
 """Adjusted estimates against raw ones."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -71,13 +71,17 @@ def _take(post: Posterior, rows: np.ndarray) -> Posterior:
 
 def draw_marks(marks: Marks, level: float, ax: Axes) -> Axes:
     is_crowded = len(marks.b) > _CELLS
-    style = {"markersize": 2 if is_crowded else 4, "markeredgewidth": 0, "rasterized": is_crowded}
+    style: dict[str, Any] = {
+        "markersize": 2 if is_crowded else 4,
+        "markeredgewidth": 0,
+        "rasterized": is_crowded,
+    }
     for rows, colour, label in (
         (~marks.selected, canvas.PALE, "not selected"),
         (marks.selected, canvas.BLUE, "selected"),
     ):
         if rows.any():
-            ax.plot(marks.b[rows], marks.mean[rows], "o", color=colour, label=label, **style)  # type: ignore[arg-type]
+            ax.plot(marks.b[rows], marks.mean[rows], "o", color=colour, label=label, **style)
     few = marks.take(_rows_with_intervals(marks.b, marks.selected))
     if len(few.b):
         some = " (some rows)" if len(few.b) < marks.selected.sum() else ""
@@ -86,5 +90,6 @@ def draw_marks(marks: Marks, level: float, ax: Axes) -> Axes:
     if not len(marks.b):
         ax.text(0.5, 0.75, "no row has a result", horizontalalignment="center", transform=ax.transAxes)
     ax.axhline(0, color=canvas.PALE, linewidth=0.8, zorder=0)
-    ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8, label="no shrinkage")
+    ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8, linestyle="--", label="no shrinkage")
+    ax.locator_params("x", nbins=7)  # small effects have long tick labels
     return canvas.finish(ax, "estimate b", "posterior mean", loc="upper left")

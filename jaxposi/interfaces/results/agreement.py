@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxposi.interfaces.tables.cells import Floats
+from jaxposi.interfaces.tables.numbers import Floats
 
 
 def misfit(ours: Floats, theirs: Floats) -> float:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from jaxposi.interfaces.results.dialects import ALL_NAMES, FALSE_FRIENDS, NAMES
-from jaxposi.interfaces.tables.cells import numbers
 from jaxposi.interfaces.tables.names import find_column, listed, plain_name
+from jaxposi.interfaces.tables.numbers import numbers
 
 _OPTIONS = {
     "estimate": "--estimate",

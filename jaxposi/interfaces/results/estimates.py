@@ -12,7 +12,7 @@ from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.results.pvalues import tell_z, z_from_log_p
 from jaxposi.interfaces.results.recipe import find_recipe
 from jaxposi.interfaces.results.student import find_widening
-from jaxposi.interfaces.tables.cells import Floats
+from jaxposi.interfaces.tables.numbers import Floats
 
 
 class Estimates(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxposi.interfaces.results.columns import choose_columns
 from jaxposi.interfaces.results.dialects import VARIANT_TESTS
-from jaxposi.interfaces.tables.cells import Floats, find_decimal_mark, logarithms, numbers
+from jaxposi.interfaces.tables.numbers import Floats, find_decimal_mark, logarithms, numbers
 
 Values = Mapping[str, Floats]
 """A batch's numbers by role, with the related roles merged into `effect`, `statistic` and `log_p`."""

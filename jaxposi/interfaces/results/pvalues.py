@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri_exp
 
 from jaxposi.interfaces.results.agreement import clearly_less, misfit
-from jaxposi.interfaces.tables.cells import Floats
+from jaxposi.interfaces.tables.numbers import Floats
 
 
 def z_from_log_p(log_p: Floats) -> Floats:

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 from jaxposi.interfaces.results.agreement import clearly_less, misfit
 from jaxposi.interfaces.results.fields import Fields, Values
 from jaxposi.interfaces.results.pvalues import z_from_log_p
-from jaxposi.interfaces.tables.cells import Floats
+from jaxposi.interfaces.tables.numbers import Floats
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Passes over a results table, one batch at a time."""
 
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +9,12 @@ from tqdm import tqdm
 
 from jaxposi.interfaces.results.estimates import EstimateReader, Estimates
 from jaxposi.interfaces.results.notes import Note
-from jaxposi.interfaces.tables.cells import Floats, is_text, numbers
-from jaxposi.interfaces.tables.names import plain_name
+from jaxposi.interfaces.tables.cells import ends_in_total
+from jaxposi.interfaces.tables.numbers import Floats, numbers
+from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.table import Table
 
-_TOTALS = ("total", "totals", "grandtotal", "sum")
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 class Batch(NamedTuple):
@@ -51,25 +50,9 @@ class Source:
         self._thresholds = thresholds
 
     def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:
-        """One pass, with a progress bar on a terminal. The next batch is read while this one is in use."""
-        bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        with (
-            tqdm(
-                desc=task,
-                total=1.0,
-                file=sys.stderr,
-                disable=None,
-                leave=False,
-                delay=0.5,
-                bar_format=bar_format,
-            ) as bar,
-            ThreadPoolExecutor(1) as reader,
-        ):
-            batches = self._batches(all_columns, bar)
-            upcoming = reader.submit(next, batches, None)
-            while (batch := upcoming.result()) is not None:
-                upcoming = reader.submit(next, batches, None)
-                yield batch
+        """One pass, with a progress bar on a terminal."""
+        with tqdm(desc=task, total=1.0, disable=None, leave=False, delay=0.5, bar_format=_BAR) as bar:
+            yield from ahead(self._batches(all_columns, bar))
 
     def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
         needed = {0, *self.reader.fields.position.values(), self._thresholds or 0}
@@ -79,7 +62,7 @@ class Source:
             columns = dict(zip(positions, cells.columns, strict=True))
             estimates = self.reader.read(columns)
             b = np.where(np.isfinite(estimates.b), estimates.b, 0)
-            if _says_total(columns[0]) and np.isclose(b[-1], earlier + b[:-1].sum(), rtol=1e-3):
+            if ends_in_total(columns[0]) and np.isclose(b[-1], earlier + b[:-1].sum(), rtol=1e-3):
                 estimates.note[-1] = Note.TOTALS
             earlier += b.sum()
             thresholds = None
@@ -88,7 +71,3 @@ class Source:
                 thresholds = numbers(columns[self._thresholds], name, self.reader.fields.decimal_mark)
                 estimates.note[np.isnan(thresholds) & (estimates.note == 0)] = Note.NO_THRESHOLD
             yield Batch(cells, estimates, thresholds)
-
-
-def _says_total(labels: pa.Array) -> bool:
-    return is_text(labels) and plain_name(labels[-1].as_py() or "") in _TOTALS

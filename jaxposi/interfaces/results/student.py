@@ -8,7 +8,7 @@ from scipy.special import ndtri_exp, stdtr
 
 from jaxposi.interfaces.results.fields import Fields, Values
 from jaxposi.interfaces.results.pvalues import has_few_decimals, z_from_log_p
-from jaxposi.interfaces.tables.cells import Floats
+from jaxposi.interfaces.tables.numbers import Floats
 
 _SAMPLE = 500
 _MOST_DF = 1e4

@@ -32,15 +32,15 @@ def open_table(source: str, *, expected: Collection[str] = (), sheet: str | None
         if source == STANDARD_INPUT or not path.is_file():  # a pipe can be read only once
             stream = sys.stdin.buffer if source == STANDARD_INPUT else stack.enter_context(path.open("rb"))
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxposi-"))) / "input"
-            with path.open("wb") as copy:
+            with _failing_as(f"cannot copy {label} to {path.parent}"), path.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
         with path.open("rb") as file:
             magic = file.read(4)
-        with _naming(label):
+        with _failing_as(f"cannot read {label}"):
             table = _read(path, magic, {plain_name(name) for name in expected}, sheet)
 
         def scan(positions: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
-            with _naming(label):
+            with _failing_as(f"cannot read {label}"):
                 for piece, share in table.scan(positions):
                     yield drop_blank_rows(piece), share
 
@@ -48,11 +48,11 @@ def open_table(source: str, *, expected: Collection[str] = (), sheet: str | None
 
 
 @contextmanager
-def _naming(label: str) -> Iterator[None]:
+def _failing_as(complaint: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, pa.ArrowException) as error:
-        raise ValueError(f"cannot read {label}: {error}") from error
+        raise ValueError(f"{complaint}: {error}") from error
 
 
 def _read(path: Path, magic: bytes, expected: Collection[str], sheet: str | None) -> Table:
@@ -60,7 +60,7 @@ def _read(path: Path, magic: bytes, expected: Collection[str], sheet: str | None
     if magic == b"PAR1":
         return _read_parquet(path)
     if magic == b"PK\x03\x04":
-        from jaxposi.interfaces.tables.workbook import read_workbook
+        from jaxposi.interfaces.tables.workbook_reading import read_workbook
 
         return read_workbook(path, expected, sheet)
     compression = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)

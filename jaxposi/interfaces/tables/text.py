@@ -1,11 +1,8 @@
-"""Delimited and space-aligned text, plain or compressed."""
+"""Reading delimited and space-aligned text, plain or compressed."""
 
-import csv
 import io
 import os
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -15,22 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from jaxposi.interfaces.tables.cells import contains_any
-from jaxposi.interfaces.tables.header import HEAD_ROWS, find_header, header_score
+from jaxposi.interfaces.tables.header import HEAD_ROWS
+from jaxposi.interfaces.tables.layout import SPACES, Layout, find_layout, split_rows
 from jaxposi.interfaces.tables.table import Table, text_schema
 
-_SPACES = " "
-# A tie goes to the earlier one: commas may be decimal marks, and spaces turn up in any text.
-_SEPARATORS = ("\t", ";", ",", "|", _SPACES)
 _UNUSED_SEPARATOR = "\x1f"
 _NOT_UTF8 = "it is not UTF-8 text, Parquet or xlsx; save it as one of those (in Excel, 'CSV UTF-8')"
-
-
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    names: list[str]
-    lines_above_data: int
-    score: tuple[int, ...]
 
 
 def read_text(path: Path, compression: str | None, expected: Collection[str]) -> Table:
@@ -44,51 +31,17 @@ def read_text(path: Path, compression: str | None, expected: Collection[str]) ->
                 head += more
     except UnicodeDecodeError:
         raise ValueError(_NOT_UTF8) from None
-    layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, separator, expected))]
-    if not layouts:
-        raise ValueError("it is empty")
-    layout = max(layouts, key=lambda layout: layout.score)
+    layout = find_layout(head, expected)
     block_size = max(2**20, 8 * max(map(len, head)))
 
     def scan(positions: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
         with pa.OSFile(os.fsencode(path)) as file:
             size, stream = file.size(), pa.input_stream(file, compression)
-            read = _aligned_columns if layout.separator == _SPACES else _delimited_columns
+            read = _aligned_columns if layout.separator == SPACES else _delimited_columns
             for columns in read(stream, layout, positions, block_size):
                 yield pa.record_batch(columns, [layout.names[i] for i in positions]), file.tell() / size
 
     return Table(text_schema(layout.names), scan)
-
-
-def _split(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row that is not blank, with the number of the line on which it ends."""
-    if separator == _SPACES:
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((row, reader.line_num) for row in reader if any(map(str.strip, row)))
-
-
-def _layout(head: Sequence[str], separator: str, expected: Collection[str]) -> _Layout | None:
-    """Reads the head with one separator, and scores how much like a table the result is."""
-    try:
-        rows = list(_split(["" if line.startswith("##") else line for line in head], separator))
-    except csv.Error:
-        return None
-    if not rows:
-        return None
-    widths = Counter(len(row) for row, _ in rows)
-    width = max(widths, key=lambda width: (widths[width], width))
-    # R leaves the column of row names out of the header; `numpy.savetxt` puts a `#` before it.
-    rows = [(row[1:] if row[0] == "#" and len(row) > width else row, line) for row, line in rows]
-    rows = [(row, line) for row, line in rows if len(row) >= width - 1]
-    position = find_header([row for row, _ in rows], expected)
-    names, line = rows[position]
-    body = [row for row, _ in rows[position + 1 :]]
-    if body and len(names) == width - 1:
-        names = ["", *names] if any(row[-1] for row in body) else [*names, ""]
-    agreeing = sum(len(row) == len(names) for row in body)
-    consistent = len(names) > 1 and 2 * agreeing >= len(body)
-    return _Layout(separator, names, line, (consistent, header_score(names, expected)[0], agreeing))
 
 
 def _wrong_width(line: str, width: int) -> ValueError:
@@ -96,7 +49,7 @@ def _wrong_width(line: str, width: int) -> ValueError:
 
 
 def _arrow_batches(
-    stream: pa.NativeFile, layout: _Layout, positions: Sequence[int], block_size: int, *, whole_lines: bool
+    stream: pa.NativeFile, layout: Layout, positions: Sequence[int], block_size: int, *, whole_lines: bool
 ) -> Iterator[pa.RecordBatch]:
     keys = [str(position) for position in range(1 if whole_lines else len(layout.names))]
     ragged: list[str] = []
@@ -133,7 +86,7 @@ def _arrow_batches(
 
 
 def _delimited_columns(
-    stream: pa.NativeFile, layout: _Layout, positions: Sequence[int], block_size: int
+    stream: pa.NativeFile, layout: Layout, positions: Sequence[int], block_size: int
 ) -> Iterator[list[pa.Array]]:
     for batch in _arrow_batches(stream, layout, positions, block_size, whole_lines=False):
         # Arrow reads a quote that is never closed as one cell that swallows the rest of the file.
@@ -144,7 +97,7 @@ def _delimited_columns(
 
 
 def _aligned_columns(
-    stream: pa.NativeFile, layout: _Layout, positions: Sequence[int], block_size: int
+    stream: pa.NativeFile, layout: Layout, positions: Sequence[int], block_size: int
 ) -> Iterator[list[pa.Array]]:
     """Splits at runs of spaces, which no CSV reader does."""
     width = len(layout.names)
@@ -152,7 +105,7 @@ def _aligned_columns(
         lines = pc.ascii_trim_whitespace(batch.column(0))
         lines = lines.filter(pc.not_equal(lines, ""))
         if contains_any(lines, '"'):
-            rows = pa.array([row for row, _ in _split(lines.to_pylist(), _SPACES)], pa.list_(pa.string()))
+            rows = pa.array([row for row, _ in split_rows(lines.to_pylist(), SPACES)], pa.list_(pa.string()))
         else:
             rows = pc.ascii_split_whitespace(lines)
         ragged = np.flatnonzero(pc.list_value_length(rows).to_numpy() != width)

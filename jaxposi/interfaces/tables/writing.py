@@ -3,6 +3,7 @@
 import gzip
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -29,7 +30,7 @@ def output_format(path: Path) -> str:
 def check_size(path: Path | None, rows: int, columns: int) -> None:
     """Refuses, before any is written, a table that the format cannot hold."""
     if path and output_format(path) == ".xlsx":
-        from jaxposi.interfaces.tables.workbook import check_workbook_size
+        from jaxposi.interfaces.tables.workbook_writing import check_workbook_size
 
         check_workbook_size(rows, columns)
 
@@ -45,7 +46,7 @@ def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.Recor
         if extension == ".parquet":
             _write_parquet(file, schema, batches)
         elif extension == ".xlsx":
-            from jaxposi.interfaces.tables.workbook import write_workbook
+            from jaxposi.interfaces.tables.workbook_writing import write_workbook
 
             write_workbook(file, schema, batches)
         elif extension.endswith(".gz"):
@@ -72,9 +73,10 @@ def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Recor
 def _write_text(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch], separator: str) -> None:
     # Arrow's own writer quotes every string, which here is every input cell, and line tools choke on that.
     file.write(_lines([pa.array([name]) for name in schema.names], separator))
-    for batch in batches:
-        for start in range(0, len(batch), _TEXT_ROWS):
-            file.write(_lines(batch.slice(start, _TEXT_ROWS).columns, separator))
+    with ThreadPoolExecutor() as pool:
+        for batch in batches:
+            slices = (batch.slice(start, _TEXT_ROWS) for start in range(0, len(batch), _TEXT_ROWS))
+            file.writelines(pool.map(lambda rows: _lines(rows.columns, separator), slices))
 
 
 def _lines(columns: list[pa.Array], separator: str) -> pa.Buffer:
