@@ -33,6 +33,12 @@ def test_matches_the_reference(prior, kind, rule, rho, scores, means, stds):
     assert (fit.diagnostics.simulator_error > 0) == (kind == "fixed")
 
 
+def test_a_student_prior_matches_quadrature():
+    """The values are from `pair_posterior` in bench/regression_pairs.py."""
+    fit = fit_pair(0.6, (4, 2.6), jp.Screen(2), jp.StudentT(3, 0.7), "fixed", ess=2000)
+    assert_within_error(fit, [1.572875, 0.136885], [1.143954, 0.738571])
+
+
 def test_unknown_sigma_a_point_mass_and_z_units_match_quadrature():
     rng, rho, cut, rows = np.random.default_rng(0), 0.7, 2.0, 9
     X = np.linalg.qr(rng.normal(size=(rows, 2)))[0] @ with_gram([[1, rho], [rho, 1]])

@@ -1,14 +1,14 @@
-"""A user's X and y, checked and reduced to what inference needs."""
+"""X and y, reduced to what inference needs."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-
-from jaxposi.inference.eager_arguments import eager_array
 
 # Unit columns count as dependent when a combination of them is shorter than this.
 _COLLINEAR = 1e-6
 _MAX_REDUCED_VALUES = 5 * 10**7
+_BLOCK_VALUES = 2**16
 
 
 class Design(NamedTuple):
@@ -38,6 +38,20 @@ class Design(NamedTuple):
             )
         return self.residual_norm / self.residual_df**0.5
 
+    def is_orthogonal(self) -> bool:
+        """Whether the columns' singular values are all 1. Single precision is near enough."""
+        rank, size = self.columns.shape
+        return rank == size and np.allclose(np.sum(self.columns**2, axis=1), 1, rtol=0, atol=1e-6)
+
+    def estimator(self, chosen: np.ndarray) -> np.ndarray:
+        """The map from a response to its least-squares coefficients on these columns, in the user's units."""
+        return np.linalg.pinv(self.columns[:, chosen]) / self.lengths[chosen, None]
+
+    def least_squares(self, chosen: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of these columns, and their standard errors."""
+        estimator = self.estimator(chosen)
+        return estimator @ self.response, sigma * np.linalg.norm(estimator, axis=1)
+
     def collinear_names(self, among: np.ndarray) -> str:
         """The columns of one linear dependence among these, listed; empty if they are independent."""
         among = among[: len(self.columns) + 1]
@@ -48,30 +62,20 @@ class Design(NamedTuple):
         return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
-def read_matrix(X: Any) -> tuple[np.ndarray, list[str]]:
-    """An array or a data frame as finite float64, and its column names."""
-    names = [str(name) for name in getattr(X, "columns", ())]
-    try:
-        matrix = eager_array(X, "X", finite=False)
-    except ValueError:
-        for label in getattr(X, "columns", ()):
-            eager_array(X[label], f"X's column {label!r}", finite=False)
-        raise
-    if matrix.ndim == 1:
-        matrix, names = matrix[:, None], [str(getattr(X, "name", None) or "x0")]
-    if matrix.ndim != 2 or matrix.size == 0:
-        raise ValueError(f"X must be a matrix with at least one row and column, not of shape {matrix.shape}")
-    names = names or [f"x{index}" for index in range(matrix.shape[1])]
-    for index in np.flatnonzero(~np.isfinite(matrix).all(0))[:1]:
-        eager_array(matrix[:, index], f"X's column {names[index]!r}")
-    return matrix, names
+def _compress(X: np.ndarray, y: np.ndarray, size: np.ndarray, fit_intercept: bool) -> np.ndarray:
+    """A matrix, no taller than wide, with the inner products of `[X, y] / size`. X is read in blocks."""
+    step = max(_BLOCK_VALUES // len(size), 8 * len(size))
 
+    def blocks() -> Iterator[np.ndarray]:
+        for start in range(0, len(X), step):
+            yield np.column_stack([X[start : start + step], y[start : start + step]]) / size
 
-def read_response(y: Any, rows: int) -> np.ndarray:
-    y = eager_array(y, "y")
-    if y.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"y must have one value for each of X's {rows} rows, but has shape {y.shape}")
-    return y.ravel()
+    centre = sum(block.sum(0) for block in blocks()) / len(X) if fit_intercept else 0.0
+    data = np.empty((0, len(size)))
+    for block in blocks():
+        data = np.vstack([data, block - centre])
+        data = np.asarray(np.linalg.qr(data, mode="r")) if len(data) > len(size) else data
+    return data
 
 
 def reduce_design(X: np.ndarray, y: np.ndarray, names: list[str], fit_intercept: bool) -> Design:
@@ -80,17 +84,14 @@ def reduce_design(X: np.ndarray, y: np.ndarray, names: list[str], fit_intercept:
             f"X of shape {X.shape} is too large: "
             f"min(rows, columns) × columns may be at most {_MAX_REDUCED_VALUES:,}"
         )
-    data = np.column_stack([X, y])
-    size = np.abs(data).max(0)
-    data /= np.where(size > 0, size, 1)
-    if fit_intercept:
-        data -= data.mean(0)
+    low, high = np.append(X.min(0), y.min()), np.append(X.max(0), y.max())
+    size = np.where((low == 0) & (high == 0), 1, np.maximum(-low, high))
     # Centring leaves only rounding error in a constant column.
-    varies = np.abs(data).max(0) > 1e-14
+    varies = high / size - low / size > 2e-14 if fit_intercept else (low != 0) | (high != 0)
     positions = np.flatnonzero(varies[:-1])
     if positions.size == 0:
         raise ValueError("X must have a column that is not constant")
-    data = np.asarray(np.linalg.qr(data, mode="r")) if len(data) > data.shape[1] else data
+    data = _compress(X, y, size, fit_intercept)
     response, lengths = data[:, -1] * size[-1] * varies[-1], np.linalg.norm(data[:, positions], axis=0)
     basis, singular, rotation = np.linalg.svd(data[:, positions] / lengths, full_matrices=False)
     spans = singular > _COLLINEAR

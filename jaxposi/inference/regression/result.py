@@ -6,40 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from jaxposi.inference.eager_arguments import fraction
-from jaxposi.inference.frequentist.posi import posi_constant, scheffe_bound
 from jaxposi.inference.posterior import Posterior
-from jaxposi.inference.regression.design import read_matrix
 from jaxposi.inference.regression.diagnostics import Diagnostics
 from jaxposi.inference.regression.draws import WeightedDraws
+from jaxposi.inference.regression.least_squares import LeastSquares
+from jaxposi.inference.regression.predictors import Predictors
 from jaxposi.inference.regression.table import CoefficientTable
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
-
-_FITTED_DRAWS, _FITTED_ROWS = 8000, 512
-# Beyond these many columns a summary simulates K with fewer draws, and then settles for Scheffé's bound.
-_QUICK_POSI_COLUMNS, _MOST_POSI_COLUMNS = 17, 20
-
-
-class LeastSquares(Pytree):
-    """The selected model's ordinary fit, with σ known or estimated from the full model."""
-
-    estimate: Array
-    se: Array
-    df: Array
-    columns: Array  # the whole design, reduced
-
-
-class Predictors(Pytree):
-    """What fitted means need besides the coefficients."""
-
-    selected: Array  # (rows, selected columns), as given
-    centre: Array
-    response_centre: Array
-    centre_se: Array  # the posterior standard deviation of the response's centre, per unit of σ
-    names: tuple[str, ...] = static()  # of all the columns
 
 
 class RegressionFit(Pytree):
@@ -59,14 +35,13 @@ class RegressionFit(Pytree):
     diagnostics: Diagnostics | None
     least_squares: LeastSquares
     predictors: Predictors
-    sigma_draws: WeightedDraws
     description: str = static()
     jax_dtype: np.dtype | None = static()
 
     @property
     def names(self) -> tuple[str, ...]:
         """The selected columns' names: a data frame's own, or else `x0`, `x1` and so on."""
-        return tuple(self.predictors.names[index] for index in self.model)
+        return self.predictors.selected_names()
 
     def mean(self) -> Array:
         """The posterior mean of each coefficient."""
@@ -86,45 +61,19 @@ class RegressionFit(Pytree):
 
     def intercept(self) -> Array:
         """The posterior mean of the intercept; 0 if none was fitted."""
-        return self._for_caller(
-            self.predictors.response_centre - self.predictors.centre @ self.posterior.mean()
-        )
+        return self._for_caller(self.predictors.intercept(self.posterior))
 
     def fitted_mean(self, X: Any = None) -> Array:
         """The posterior mean of `X_M β_M` plus the intercept, for the rows of X or, by default, the fit's."""
-        return self._for_caller(self._centred(X) @ self.posterior.mean() + self.predictors.response_centre)
+        return self._for_caller(self.predictors.mean(self.posterior, X))
 
     def fitted_std(self, X: Any = None) -> Array:
         """The posterior standard deviation of the fitted means. It leaves out a new response's noise."""
-        rows, sigma = self._centred(X), self.sigma_draws
-        if isinstance(self.posterior, Posterior):
-            variance = rows**2 @ self.posterior.var()
-        else:
-            variance = np.maximum(np.sum(rows @ self.posterior.covariance() * rows, axis=1), 0)
-        return self._for_caller(
-            np.sqrt(variance + self.predictors.centre_se**2 * (sigma.weights @ sigma.values**2))
-        )
+        return self._for_caller(self.predictors.std(self.posterior, X))
 
     def fitted_interval(self, X: Any = None, level: float = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)` for the fitted means, with equal tails, from draws."""
-        rows, level = self._centred(X), fraction(level, "level")
-        if isinstance(self.posterior, Posterior):
-            coefficients = self.posterior.sample(jax.random.key(0), _FITTED_DRAWS)
-        else:
-            coefficients = self.posterior.resample(_FITTED_DRAWS)
-        scores = np.random.default_rng(0).permutation(
-            special.ndtri((np.arange(_FITTED_DRAWS) + 0.5) / _FITTED_DRAWS)
-        )
-        noise = self.predictors.centre_se * self.sigma_draws.resample(_FITTED_DRAWS) * scores
-        ends = [
-            np.quantile(
-                rows[start : start + _FITTED_ROWS] @ coefficients.T + noise,
-                [0.5 - level / 2, 0.5 + level / 2],
-                1,
-            )
-            for start in range(0, len(rows), _FITTED_ROWS)
-        ]
-        return self._for_caller(tuple(np.concatenate(ends, axis=1) + self.predictors.response_centre))
+        return self._for_caller(self.predictors.interval(self.posterior, X, fraction(level, "level")))
 
     def summary(self, level: float = 0.95, *, max_size: int | None = None) -> CoefficientTable:
         """The naive, adjusted and PoSI intervals side by side.
@@ -135,13 +84,8 @@ class RegressionFit(Pytree):
                 advance. It narrows PoSI's intervals. Without it they use Scheffé's bound beyond 20 columns.
         """
         level = fraction(level, "level")
-        table = self._table(level)
-        if not self.names:
-            return CoefficientTable(table.title, (), table.columns | self._ends("posi", 0.0), table.notes)
-        constant, note = self._posi(level, max_size)
-        return CoefficientTable(
-            table.title, table.names, table.columns | self._ends("posi", constant), (*table.notes, note)
-        )
+        table, (ends, notes) = self._table(level), self.least_squares.posi_ends(level, max_size)
+        return CoefficientTable(table.title, table.names, table.columns | ends, table.notes + notes)
 
     def to_frame(self, level: float = 0.95) -> Any:
         """The estimates, intervals and diagnostics as a data frame. `summary().to_frame()` adds PoSI."""
@@ -154,49 +98,16 @@ class RegressionFit(Pytree):
         return self._table(0.95)._repr_html_()
 
     def _for_caller(self, result: Any) -> Any:
-        return (
-            result
-            if self.jax_dtype is None
-            else jax.tree.map(lambda x: jnp.asarray(x, self.jax_dtype), result)
-        )
-
-    def _centred(self, X: Any) -> np.ndarray:
-        if X is None:
-            return self.predictors.selected - self.predictors.centre
-        matrix, names = read_matrix(X)
-        if hasattr(X, "columns") and len(set(names)) == len(names) and set(self.names) <= set(names):
-            return matrix[:, [names.index(name) for name in self.names]] - self.predictors.centre
-        if len(names) != len(self.predictors.names):
-            raise ValueError(
-                f"X must have the {len(self.predictors.names)} columns of the fit, not {len(names)}"
-            )
-        return matrix[:, self.model] - self.predictors.centre
-
-    def _ends(self, prefix: str, multiple: float) -> dict[str, np.ndarray]:
-        estimate, half = self.least_squares.estimate, multiple * self.least_squares.se
-        return {f"{prefix}_lower": estimate - half, f"{prefix}_upper": estimate + half}
-
-    def _posi(self, level: float, max_size: int | None) -> tuple[float, str]:
-        columns, df = self.least_squares.columns, float(self.least_squares.df)
-        rank, size = columns.shape
-        if max_size is not None and max_size < len(self.model):
-            raise ValueError(f"max_size must be at least the size of the selected model, {len(self.model)}")
-        if max_size is None and size > _MOST_POSI_COLUMNS:
-            bound = scheffe_bound(rank, level, df)
-            return (
-                bound,
-                f"PoSI: Scheffé's bound, K = {bound:.3f}, since {size} columns have too many submodels.",
-            )
-        draws = 1000 if size > _QUICK_POSI_COLUMNS else None
-        constant = posi_constant(columns, level, df, max_size=max_size, draws=draws)
-        return constant, f"PoSI: K = {constant:.3f} ± {constant.standard_error:.3f}."
+        if self.jax_dtype is None:
+            return result
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, self.jax_dtype), result)
 
     def _table(self, level: float) -> CoefficientTable:
         lower, upper = self.posterior.interval(level)
         columns = {
             "estimate": self.least_squares.estimate,
             "se": self.least_squares.se,
-            **self._ends("naive", special.stdtrit(self.least_squares.df, (1 + level) / 2)),
+            **self.least_squares.naive_ends(level),
             "post_mean": self.posterior.mean(),
             "post_sd": self.posterior.std(),
             "post_lower": lower,

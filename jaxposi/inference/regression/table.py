@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxposi.inference.frames import data_frame
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class CoefficientTable:
@@ -21,9 +23,7 @@ class CoefficientTable:
 
     def to_frame(self) -> Any:
         """The table as a pandas data frame, indexed by name."""
-        import pandas as pd
-
-        return pd.DataFrame(self.columns, index=pd.Index(self.names, name="term"))
+        return data_frame(**self.columns).set_axis(list(self.names)).rename_axis("term")
 
     def _cells(self) -> list[list[str]]:
         """The header and the rows as shown: an interval's ends share a cell."""
