@@ -168,6 +168,16 @@ def test_many_rows_agree_with_a_few_across_the_jumps(method):
     np.testing.assert_allclose(ends[:, chosen], few, atol=1e-6, rtol=0)
 
 
+def test_slopes_of_many_rows_in_single_precision():
+    def ends(z):
+        return fq.conditional_interval(z, 3.0, method="shortest")
+
+    z = np.linspace(-7, 7, 2**17, dtype=np.float32)
+    slopes = np.array(jax.jvp(ends, (jnp.asarray(z),), (jnp.ones(len(z)),))[1])[:, 7::32]
+    z = z[7::32].astype(float)
+    np.testing.assert_allclose(slopes, np.subtract(ends(z + 1e-7), ends(z - 1e-7)) / 2e-7, rtol=1e-3)
+
+
 @pytest.mark.parametrize("method", ["mle", *METHODS])
 def test_single_precision_gradients_agree_with_differences_and_skip_bad_rows(method):
     def total(b, threshold, se):

@@ -70,7 +70,7 @@ class Bins:
             return
         device = leading_array(rows).device
         # Each chunk sends a whole lattice to the host, which only an accelerator needs to ration.
-        size = min(total, _DEVICE_CHUNK // 4 if device.platform == "cpu" else _DEVICE_CHUNK)
+        size = min(total, _DEVICE_CHUNK // 4 if jax.default_backend() == "cpu" else _DEVICE_CHUNK)
         rows = jax.device_put([row if uses_jax(row) else np.asarray(row, float) for row in rows], device)
         for start in range(0, total, size):
             totals = _totals_on_device(

@@ -12,7 +12,15 @@ from jaxposi.inference.frequentist.truncated import Truncation
 from jaxposi.inference.summaries import Row, Summary
 from jaxposi.model.rules import TwoSided, as_rule
 from jaxposi.numerics.normal import far_away
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision, is_known_true
+from jaxposi.numerics.precision import (
+    Array,
+    as_array,
+    broadcast_shape,
+    by_precision,
+    is_known_true,
+    uses_jax,
+    working_dtype,
+)
 from jaxposi.numerics.rows import map_rows
 
 
@@ -22,6 +30,7 @@ class _Conditional(Summary):
 
     is_adjusted: bool = True
     integrator: None = None
+    is_single: bool = False  # whether the call is in float32
 
     # A row's cost, understated so that a table waits until it repays its compilation.
     nanoseconds = 1000.0
@@ -43,7 +52,8 @@ class _Conditional(Summary):
         return True
 
     def cost(self, shared: Any) -> float:
-        return self.nanoseconds
+        # In float32 a table overlooks small kinks, and its slopes beside them are wrong.
+        return 0.0 if self.is_single and not self.is_smooth else self.nanoseconds
 
     def fanout(self, shared: Any) -> int:
         return 16
@@ -168,4 +178,5 @@ def conditional_interval(
         )
     if method == "pratt" and is_known_true(level < 0.5):
         raise ValueError("method 'pratt' needs a level of at least 0.5")
-    return map_rows(_INTERVALS[method](), Row(b, rule, se, 1 - level))
+    rows = Row(b, rule, se, 1 - level)
+    return map_rows(_INTERVALS[method](is_single=uses_jax(rows) and working_dtype(rows) == jnp.float32), rows)
