@@ -2,7 +2,6 @@
 
 import math
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
 
 from jaxposi.inference.tuning import tune
 from jaxposi.interfaces.commands.cache import padded
@@ -24,11 +23,10 @@ def run(arguments: Namespace) -> None:
     prior, se, kind = _model(arguments)
     options = {"kind": kind, "side": arguments.side, "cost": arguments.cost}
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
-    with ThreadPoolExecutor() as pool:  # so that the two compile side by side
-        tuned = {
-            name: pool.submit(tune, padded(prior), se, estimator=name, **options) for name in _ESTIMATORS
-        }
-    results = {name: as_record(future.result(), arguments.side) for name, future in tuned.items()}
+    results = {
+        name: as_record(tune(padded(prior), se, estimator=name, **options), arguments.side)
+        for name in _ESTIMATORS
+    }
     print(as_json(options | {"units": prior.units}, results) if arguments.json else as_table(results))
     report(*explanations(results, prior.units, kind, arguments.cost))
     if arguments.save_prior:
