@@ -35,7 +35,7 @@ def build_parser() -> ArgumentParser:
 def _adjust(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help=f"a row for each estimate: {_FORMATS}")
-    _output(parser, "the rows with their corrected estimates (default: CSV on standard output)")
+    _output(parser, "the rows here and not to standard output")
     add(
         "--compare",
         action="store_true",
@@ -81,7 +81,7 @@ def _regress(parser: ArgumentParser) -> None:
         "--sigma", metavar="S", type=values.positive, help="the noise's standard deviation (default: unknown)"
     )
     add("--no-intercept", action="store_true", help="do not centre the columns")
-    _output(parser, "the coefficients, besides printing them")
+    _output(parser, "the coefficients here too")
     _plot(parser, "the naive, adjusted and PoSI intervals")
 
     rule = parser.add_argument_group(
@@ -119,7 +119,7 @@ def _regress(parser: ArgumentParser) -> None:
 
 def _output(parser: ArgumentParser, subject: str) -> None:
     add, formats = parser.add_argument, ".csv or .tsv (.gz too), .parquet or .xlsx"
-    add("-o", "--output", metavar="OUT", type=Path, help=f"write as {formats} {subject}")
+    add("-o", "--output", metavar="OUT", type=Path, help=f"write {subject}, as {formats}")
     add("--level", type=values.fraction, default=0.95, help="of the intervals (default: 0.95)")
 
 
