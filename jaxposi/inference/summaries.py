@@ -172,7 +172,7 @@ class Cdf(_LogValued):
 
     def values(self, posterior: Tilted, row: Row) -> Array:
         # Multiplying by the inverse, as for the prior's locations, keeps a tie with a point mass exact.
-        share = posterior.whole_and_log_tails((row.at * (1 / row.se), False))[1][0]
+        share = posterior.split(row.at * (1 / row.se))[1]
         return jnp.where(jnp.isnan(row.at), jnp.nan, share)
 
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
@@ -180,10 +180,10 @@ class Cdf(_LogValued):
 
 
 class FalseSignRate(_LogValued):
-    integrals = 3
+    integrals = 2
 
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, ...]:
-        return tuple(posterior.whole_and_log_tails((0.0, False), (0.0, True))[1])
+        return posterior.split(0.0)[1:]
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> Array:
         return _probability(jnp.minimum(*values))

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxposi.inference.integrators import Grid, Integrator
+from jaxposi.inference.integrators import Grid, Integrator, RayThenGrid
 from jaxposi.inference.piece_integrals import integrate_piece, stretch
-from jaxposi.inference.tilts import Tilt, Unadjusted
-from jaxposi.model.priors import NormalMixture, Pieces, Prior
+from jaxposi.inference.tilts import Likelihood, Tilt, Unadjusted
+from jaxposi.model.priors import Flat, NormalMixture, Pieces, Prior
 from jaxposi.numerics import normal
 from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.partials import through_partials
@@ -41,6 +42,10 @@ class Tilted(NamedTuple):
         """The size of one standard error in the prior's units."""
         return self.se if self.prior.units == "effect" else jnp.ones_like(self.se)
 
+    @property
+    def _is_conjugate(self) -> bool:
+        return has_closed_form(self.prior, not isinstance(self.tilt, Unadjusted), self.integrator)
+
     def pieces(self) -> Pieces:
         return self.prior.pieces(self.se).in_units_of(self.unit)
 
@@ -64,13 +69,11 @@ class Tilted(NamedTuple):
     def parts(self, lower: Array = None, upper: Array = None) -> Moments:
         """The moments of each piece of the prior, over `lower ≤ t ≤ upper` if given (one end infinite)."""
         pieces = self.pieces()
-        if has_closed_form(self.prior, not isinstance(self.tilt, Unadjusted), self.integrator):
+        if self._is_conjugate:
             return self._conjugate_parts(pieces, lower, upper)
-        integrator = self.integrator or Grid(by_precision(self.se, 90, 60))
+        integrator = self._choose_integrator(is_cut=lower is not None)
         if lower is None:
             lower, upper = -jnp.inf, jnp.inf
-        elif not isinstance(integrator, Grid):
-            integrator = Grid()
         # A piece sees few of a mixture's parameters, so a gradient in all of them stays cheap.
         shape = lax.stop_gradient(self.prior) if self.prior.smoothness == "quadratic" else self.prior
         integrate = functools.partial(integrate_piece, integrator)
@@ -81,24 +84,42 @@ class Tilted(NamedTuple):
         parts = lax.map(lambda piece: through_partials(integrate, rows, (piece, shape)), unweighted)
         return parts._replace(factor=pieces.weight * parts.factor)
 
+    def _choose_integrator(self, is_cut: bool) -> Integrator:
+        if self.integrator:
+            return Grid() if is_cut and not isinstance(self.integrator, Grid) else self.integrator
+        nodes = by_precision(self.se, 90, 60)
+        if self.prior.smoothness != "quadratic":
+            return Grid(nodes)
+        has_no_ends = isinstance(self.prior, NormalMixture | Flat) and not is_cut
+        return RayThenGrid(nodes, is_folded=has_no_ends and isinstance(self.tilt, Likelihood))
+
     def moments(self) -> Moments:
         return mix(self.parts())
 
-    def tail(self, cut: Array, is_upper: Array) -> Moments:
-        """The part at or above `cut` if `is_upper`, else at or below it. Its mass is relatively accurate."""
+    def _cut_parts(self, cut: Array, is_upper: Array) -> Moments:
         cut, is_upper, se = jnp.broadcast_arrays(cut, is_upper, self.se)
         tilt = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, cut.shape), self.tilt)
         ends = jnp.where(is_upper, cut, -jnp.inf), jnp.where(is_upper, jnp.inf, cut)
-        return mix(self._replace(tilt=tilt, se=se).parts(*ends))
+        return self._replace(tilt=tilt, se=se).parts(*ends)
 
-    def whole_and_log_tails(self, *tails: tuple[Array, Array]) -> tuple[Moments, Array]:
-        """The moments, and the log probability of each `(cut, is_upper)`, in one batch."""
-        cuts, sides = (
-            jnp.stack([jnp.broadcast_to(value, self.se.shape) for value in column])
-            for column in zip((jnp.inf, False), *tails, strict=True)
-        )
-        parts = self.tail(cuts.astype(self.se.dtype), sides)
-        return Moments(*(field[0] for field in parts)), parts.log_mass[1:] - parts.log_mass[0]
+    def log_tail(self, cut: Array, is_upper: Array) -> Array:
+        """The log mass at or above `cut` if `is_upper`, else at or below it. It is relatively accurate."""
+        return mix(self._cut_parts(cut, is_upper)).log_mass
+
+    def split(self, cut: Array) -> tuple[Moments, Array, Array]:
+        """The moments, and the log probabilities of `t ≤ cut` and of `t ≥ cut`."""
+        cut = jnp.broadcast_to(jnp.asarray(cut, self.se.dtype), self.se.shape)
+        parts = self._cut_parts(cut, np.array([False, True]).reshape(2, *[1] * cut.ndim))
+        if self._is_conjugate:
+            whole = self.moments()
+        else:
+            pieces = self.pieces()
+            in_both = (pieces.scale == 0) & (pieces.loc == cut)
+            whole = mix(
+                mix(parts._replace(factor=jnp.where(in_both[:, None], parts.factor / 2, parts.factor)))
+            )
+        below, above = mix(parts).log_mass - whole.log_mass
+        return whole, below, above
 
     def log_density(self, t: Array) -> Array:
         """The log density of the continuous part."""
@@ -121,9 +142,15 @@ class Tilted(NamedTuple):
         is_upper = score > 0
         sign = jnp.where(is_upper, -1, 1).astype(score.dtype)
         log_wanted = normal.log_tail(-sign * score) + whole.log_mass
+        # A tail that holds the tilt's poles is slow to integrate, so it is found as the whole less the rest.
+        is_slow = isinstance(self.tilt, Likelihood) and self.prior.smoothness == "quadratic"
+        may_subtract = (jnp.abs(score) < 2.9) & is_slow & by_precision(score, True, False)
 
         def excess(t: Array) -> tuple[Array, Array]:
-            log_tail = self.tail(t, is_upper).log_mass
+            side = jnp.where(may_subtract, t >= self.tilt.nearest_pole()[0], is_upper)
+            log_tail = self.log_tail(t, side)
+            rest = jnp.maximum(1 - jnp.exp(log_tail - whole.log_mass), 1e-12)
+            log_tail = jnp.where(side == is_upper, log_tail, whole.log_mass + jnp.log(rest))
             return sign * (log_tail - log_wanted), jnp.exp(self.log_density(t) - log_tail)
 
         spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20

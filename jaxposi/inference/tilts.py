@@ -77,10 +77,18 @@ class Likelihood(NamedTuple):
         ]
         return _zones([lower, (lower + upper) / 2, upper], targets, curved)
 
+    def nearest_pole(self) -> tuple[Array, Array]:
+        """Between two tails P has a row of zeros, which close in on the real axis as the gap widens.
+
+        Returns:
+            Their real part, and a lower bound on their distance from the axis.
+        """
+        gap = self.upper - self.lower
+        height = math.pi / (gap + 3.6 / (gap + 1.8))
+        return (self.lower + self.upper) / 2, jnp.where(self.inside, jnp.inf, height)
+
     def widest(self, t: Array, bell: Array) -> Array:
-        # Between two tails P has a row of zeros, which close in on the real axis as the gap widens.
-        height = math.pi / (self.upper - self.lower + 1.5)
-        between = jnp.where(self.inside, jnp.inf, width_near_pole(t, (self.lower + self.upper) / 2, height))
+        between = width_near_pole(t, *self.nearest_pole())
         return jnp.minimum(between, _width_among_bounds(t, self.lower, self.upper, self.inside, bell))
 
 
@@ -103,6 +111,9 @@ class Unadjusted(NamedTuple):
 
     def zones(self) -> Zones:
         return _zones([self.z], [self.z, self.z], [True, True])
+
+    def nearest_pole(self) -> tuple[Array, Array]:
+        return self.z, jnp.full_like(self.z, jnp.inf)
 
     def widest(self, t: Array, bell: Array) -> Array:
         return bell
@@ -132,6 +143,9 @@ class Acceptance(NamedTuple):
 
     def zones(self) -> Zones:
         return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])
+
+    def nearest_pole(self) -> tuple[Array, Array]:
+        return self.lower, jnp.full_like(self.lower, jnp.inf)
 
     def widest(self, t: Array, bell: Array) -> Array:
         return _width_among_bounds(t, self.lower, self.upper, False, 0.8 * bell)

@@ -106,15 +106,17 @@ class WithPartials(RowJob):
     counts: tuple[int, ...]
 
     def _push(self, function: Callable[..., Any], inputs: Any, values: Any = (), partials: Any = ()) -> Any:
-        """`function(values, rows, shared)` and its derivative along each unit direction."""
+        """`function(rows, shared, values)` and its derivative along each unit direction."""
         along, directions = push_forward(function, self.counts, inputs, values)
         return jax.vmap(along, out_axes=(None, 0))(directions, partials)
 
     def core(self, rows: Any, shared: Any) -> Any:
-        return self._push(lambda _, rows, shared: self.job.core(rows, shared), (rows, shared))
+        return self._push(lambda rows, shared, _: self.job.core(rows, shared), (rows, shared))
 
     def finish(self, values: Any, rows: Any, shared: Any) -> Any:
-        return self._push(self.job.finish, (rows, shared), *values)
+        return self._push(
+            lambda rows, shared, values: self.job.finish(values, rows, shared), (rows, shared), *values
+        )
 
     def cost(self, shared: Any) -> float:
         return self.job.cost(shared) * (1 + sum(self.counts) / 2)

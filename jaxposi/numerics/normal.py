@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from numpy.polynomial import chebyshev
 from scipy.special import erfcx
 
+from jaxposi.numerics.exponential import exp
 from jaxposi.numerics.precision import Array, by_precision
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -79,10 +80,10 @@ def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Arr
     near = jnp.where(to_lower < to_upper, to_lower, to_upper)
     far = jnp.where(to_lower < to_upper, to_upper, to_lower)
     within, offset = near > 0, (far - near) / 2
-    ratio = jnp.exp(-2 * half * offset)
+    ratio = exp(-2 * half * offset)
     far_tail = ratio * scaled_tail(far)
     tails = scaled_tail(jnp.where(within, near, -near)) + jnp.where(within, far_tail, -far_tail)
-    factor = jnp.where(within == inside, 1 - jnp.exp(-near * near / 2) * tails, tails)
+    factor = jnp.where(within == inside, 1 - exp(-near * near / 2) * tails, tails)
     # The two tails of a very short interval cancel, so there the trapezoid rule takes over.
     short = inside & (half * (offset + 1) < by_precision(near, 5e-6, 5e-3))
     return jnp.where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)

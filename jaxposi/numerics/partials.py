@@ -24,36 +24,37 @@ def count_partials(tangents: tuple[Any, Any]) -> tuple[int, ...]:
     return tuple(0 if isinstance(change, SymbolicZero) else size for change, size in changes)
 
 
-def jvp_of_some(
-    function: Callable[[list[Array]], Any], inputs: list[Array], changes: dict[int, Array]
-) -> Any:
-    """`jax.jvp` in the inputs at these positions only. Zeros for the rest would be computed with."""
+def _jvp_at(function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict[int, Array]) -> Any:
+    """`jax.jvp` in the leaves at these positions only. Zeros for the rest would be computed with."""
+    leaves, structure = jax.tree.flatten(inputs)
     return jax.jvp(
-        lambda moved: function([moved.get(*pair) for pair in enumerate(inputs)]),
-        ({index: inputs[index] for index in changes},),
+        lambda moved: function(*structure.unflatten([moved.get(*pair) for pair in enumerate(leaves)])),
+        ({index: leaves[index] for index in changes},),
         (changes,),
     )
 
 
-def push_forward(
-    function: Callable[..., Any], counts: tuple[int, ...], inputs: Any, values: Any = ()
-) -> tuple[Callable[..., Any], Array]:
-    """The JVP of `function(values, rows, shared)` as a function of the direction, and the directions."""
-    leaves, structure = jax.tree.flatten(inputs)
-    moving = {index: leaf for index, leaf in enumerate(leaves) if counts[index]}
+def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    """`jax.jvp`, for the arguments of a `custom_jvp` rule that takes symbolic zeros."""
+    changes = enumerate(jax.tree.leaves(tangents))
+    return _jvp_at(
+        function, primals, {index: each for index, each in changes if not isinstance(each, SymbolicZero)}
+    )
 
-    def of_moving(values: Any, moved: dict[int, Array]) -> Any:
-        return function(
-            values, *jax.tree.unflatten(structure, [moved.get(*pair) for pair in enumerate(leaves)])
-        )
+
+def push_forward(
+    function: Callable[..., Any], counts: tuple[int, ...], inputs: tuple[Any, Any], values: Any = ()
+) -> tuple[Callable[..., Any], Array]:
+    """The JVP of `function(rows, shared, values)` as a function of the direction, and the directions."""
+    moving = {index: leaf for index, leaf in enumerate(jax.tree.leaves(inputs)) if counts[index]}
 
     def along(direction: Array, value_changes: Any = ()) -> Any:
-        changes = {}
+        changes = dict(enumerate(jax.tree.leaves(value_changes), len(counts)))
         for index, leaf in moving.items():
             part = direction[sum(counts[:index]) :][: counts[index]]
             is_whole = counts[index] == math.prod(leaf.shape)
             changes[index] = part.reshape(leaf.shape) if is_whole else jnp.broadcast_to(part, leaf.shape)
-        return jax.jvp(of_moving, (values, moving), (value_changes, changes))
+        return _jvp_at(function, (*inputs, values), changes)
 
     return along, jnp.eye(sum(counts), dtype=jnp.result_type(*moving.values()))
 
@@ -83,10 +84,8 @@ def _through_partials_jvp(
     counts = count_partials(tangents)
     if not any(counts[len(jax.tree.leaves(primals[0])) :]):
         # Rows alone have few directions to begin with, so there is nothing to gain.
-        leaves, structure = jax.tree.flatten(primals)
-        moving = {index: change for index, change in enumerate(jax.tree.leaves(tangents)) if counts[index]}
-        return jvp_of_some(lambda leaves: function(*jax.tree.unflatten(structure, leaves)), leaves, moving)
-    along, directions = push_forward(lambda _, rows, shared: function(rows, shared), counts, primals)
+        return jvp_of_moving(function, primals, tangents)
+    along, directions = push_forward(lambda rows, shared, _: function(rows, shared), counts, primals)
     # One direction at a time: side by side, they would overflow the cache and take twice as long.
     repeated, partials = lax.map(along, directions)
     results = jax.tree.map(lambda leaf: leaf[0], repeated)

@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
-from jaxposi.numerics.partials import jvp_of_some
+from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array, by_precision
 
 MAX_STEPS = 200
@@ -106,12 +105,8 @@ def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Arr
 
 @functools.partial(_root.defjvp, symbolic_zeros=True)
 def _root_jvp(jaxpr: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    root, parameters = _root(jaxpr, *primals), primals[0]
-    moving = {
-        index: change for index, change in enumerate(tangents[0]) if not isinstance(change, SymbolicZero)
-    }
-
-    (_, slope), (change, _) = jvp_of_some(
-        lambda moved: jax.core.eval_jaxpr(jaxpr, moved, root), parameters, moving
+    root = _root(jaxpr, *primals)
+    (_, slope), (change, _) = jvp_of_moving(
+        lambda moved: jax.core.eval_jaxpr(jaxpr, moved, root), primals[:1], tangents[:1]
     )
     return root, -change / slope

@@ -1,0 +1,96 @@
+"""Integrates a log-concave integrand outward from one point, by the trapezoid rule."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxposi.inference.integrand import Integrand, Window
+from jaxposi.inference.tilts import Likelihood
+from jaxposi.numerics import trapezoid
+from jaxposi.numerics.exponential import exp
+from jaxposi.numerics.moments import Moments, divide_or_zero
+from jaxposi.numerics.precision import Array, by_precision
+
+
+class _Ray(NamedTuple):
+    origin: Array
+    is_upward: Array
+    is_open: Array  # the integrand dies away before the window's other end
+    decay: Array = None  # if folded, the integrand at distance r behind is `exp(-decay * r)` of that ahead
+
+
+def _from_an_end(integrand: Integrand, window: Window) -> _Ray:
+    """From the end where the integrand is cut off, or else the one nearer the poles."""
+    hard_lower, hard_upper = window.lower <= integrand.lower, window.upper >= integrand.upper
+    is_upward = hard_lower | ~hard_upper & (integrand.tilt.nearest_pole()[0] < window.peak)
+    return _Ray(jnp.where(is_upward, window.lower, window.upper), is_upward, ~(hard_lower & hard_upper))
+
+
+def _folded(integrand: Integrand, window: Window) -> _Ray:
+    """From midway between the bounds. P(t) is symmetric there, so each node serves both sides."""
+    assert isinstance(integrand.tilt, Likelihood)
+    centre, end = integrand.tilt.nearest_pole()[0], _from_an_end(integrand, window)
+    # Nodes that moved with the centre would spoil the derivatives of a very narrow bell.
+    folds = (window.lower < centre) & (centre < window.upper) & (window.upper - window.lower > 0.3)
+    origin = jnp.where(folds, centre, end.origin)
+    slope = jnp.where(folds, integrand.tilt.z - origin * (1 + integrand.curvature / integrand.scale**2), 0)
+    return _Ray(
+        origin,
+        jnp.where(folds, slope >= 0, end.is_upward),
+        (window.lower > integrand.lower) & (window.upper < integrand.upper),
+        jnp.where(folds, jnp.where(slope >= 0, 2 * slope, -2 * slope), jnp.inf),
+    )
+
+
+def _longest_step(integrand: Integrand, ray: _Ray, span: Array, rule: trapezoid.HalfLineRule) -> Array:
+    """Three things limit it: the bell's curvature, the zeros of Φ by each bound, and the nearest pole."""
+    centre, height = integrand.tilt.nearest_pole()
+    ahead = jnp.where(ray.is_upward, centre - ray.origin, ray.origin - centre)
+    passes_pole = (ahead > 0.05 * height) & (ahead < span)
+    of_bell = 0.156 * rule.digits * (1 + integrand.curvature / integrand.scale**2)
+    of_poles = rule.digits**2 * (0.012 + jnp.where(passes_pole, 0.17 / height**2, 0))
+    distance = jnp.maximum(height, jnp.maximum(-ahead, ahead - span))
+    step = jnp.minimum(lax.rsqrt(of_bell + of_poles), distance / rule.pole_height)
+    # A steep fall from a hard end still gets three blocks of nodes.
+    return jnp.minimum(step, span / float(rule.nodes[2, -1]))
+
+
+def integrate_on_ray(integrand: Integrand, window: Window, is_folded: bool) -> tuple[Moments, Array]:
+    """The moments, and which rows they hold for. The rest have too long a window, or two hard ends."""
+    peak = window.peak
+    rule = (trapezoid.even_rule if is_folded else trapezoid.edge_rule)(by_precision(peak, 10.0, 6.5))
+    ray = (_folded if is_folded else _from_an_end)(integrand, window)
+    span = lax.stop_gradient(jnp.maximum(window.upper - ray.origin, ray.origin - window.lower))
+    step = _longest_step(*lax.stop_gradient((integrand, ray)), span, rule)
+    holds = ray.is_open & (span <= step * float(rule.nodes[-1, -1]))
+    span, step = jnp.where(holds, span, 0), jnp.where(holds, step, 0)
+    stride = jnp.where(ray.is_upward, step, -step)
+    nodes, weights = jnp.asarray(rule.nodes, peak.dtype), jnp.asarray(rule.weights, peak.dtype)
+    reached = jnp.append(0, nodes[:, -1])
+
+    def sums_about_peak(block: Array, values: Array, stride: Array) -> list[Array]:
+        mass, first, second = jnp.tensordot(weights[block], values, 1, precision=lax.Precision.HIGHEST)
+        start, first = (ray.origin - peak) + stride * nodes[block, 0], stride * first
+        return [mass, start * mass + first, start * (start * mass + 2 * first) + stride * stride * second]
+
+    def add_block(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        block, totals = state
+        steps = nodes[block].reshape(-1, *[1] * peak.ndim)
+        t = ray.origin + stride * steps
+        values = integrand.tilt.factor(t, exp(integrand.exponent_change(peak, t)))
+        sides = [sums_about_peak(block, values, stride)]
+        if is_folded:
+            sides.append(sums_about_peak(block, values * exp(-ray.decay * step * steps), -stride))
+        is_active = reached[block] * step < span
+        return block + 1, [
+            jnp.where(is_active, sum(parts, total), total)
+            for total, *parts in zip(totals, *sides, strict=True)
+        ]
+
+    zero = jnp.zeros_like(peak)
+    _, (mass, first, second) = lax.while_loop(
+        lambda state: (reached[state[0]] * step < span).any(), add_block, (jnp.int32(0), [zero] * 3)
+    )
+    mean = divide_or_zero(first, mass)
+    return Moments(zero, mass * step, mean, divide_or_zero(second, mass) - mean * mean), holds
