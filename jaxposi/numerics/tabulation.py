@@ -15,6 +15,7 @@ from jax import lax
 from jaxposi.numerics.jobs import RowJob, run_core
 from jaxposi.numerics.polynomials import stencil
 from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.pytree import Pytree, static
 from jaxposi.numerics.table import BINS, Ruler, Table, chart_axes
 
 # The most cells, finished or not, by the number of axes.
@@ -56,9 +57,17 @@ def _frames(has_kinks: Array, cells: _Cells, dtype: np.dtype) -> tuple[Array, Ar
     return (low + high) / 2, (high - low) / 2 * by_precision(low, 1 - 1e-7, 1 - 5e-4)
 
 
-def _fit(values: Any, tolerances: Any, dimensions: int) -> tuple[Array, Array]:
-    """Each cell's coefficients, and its worst error in tolerances, shared out among the axes."""
-    dtype = jax.tree.leaves(values)[0].dtype
+class Fits(Pytree):
+    coefficients: Array  # (cells, terms, lanes * values)
+    errors: Array  # (cells, axes): the worst error in tolerances, shared out among the axes
+    structure: Any = static()  # of the core's values
+    shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
+
+
+def fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> Fits:
+    """The polynomials through the core's values at `rows_at_nodes`."""
+    leaves, structure = jax.tree.flatten(values)
+    dtype, tolerances = leaves[0].dtype, job.tolerance(values, rows)
     rule = jax.tree.map(lambda matrix: jnp.asarray(matrix, dtype), stencil(dimensions))
     points = rule.points.shape[1]
 
@@ -69,16 +78,17 @@ def _fit(values: Any, tolerances: Any, dimensions: int) -> tuple[Array, Array]:
     # Taking out a cell's first value keeps a constant exact, and spares float32 a large offset.
     values = by_cell(values)
     offset, exact = values[..., 0], lax.Precision.HIGHEST
-    series = jnp.matmul(values - offset[..., None], rule.to_chebyshev.T, precision=exact)
-    coefficients = (
-        jnp.einsum("tlp,vcp->ctlv", rule.to_terms, series, precision=exact).at[:, -1, 0].add(offset.T)
-    )
+    # The constant matrix goes on the left, since a CPU repacks the right operand in every call.
+    series = jnp.tensordot(rule.to_chebyshev, (values - offset[..., None]).T, 1, precision=exact)
+    coefficients = jnp.tensordot(rule.to_terms, series, 1, precision=exact).transpose(2, 0, 1, 3)
+    coefficients = coefficients.at[:, -1, 0].add(offset.T)
     allowed = by_cell(tolerances).min(-1, keepdims=True) + jnp.finfo(dtype).tiny
-    errors = jnp.matmul(jnp.abs(series), rule.blame, precision=exact) / allowed
+    errors = jnp.tensordot(rule.blame.T, jnp.abs(series), 1, precision=exact).T / allowed
     errors = jnp.where(jnp.isfinite(errors), errors, jnp.inf)
     worst = errors.sum(-1, keepdims=True)
     errors = jnp.where(worst == worst.max(0), errors, 0).max(0)
-    return coefficients.reshape(*coefficients.shape[:2], -1), errors
+    shapes = tuple(leaf.shape[:-1] for leaf in leaves)
+    return Fits(coefficients.reshape(*coefficients.shape[:2], -1), errors, structure, shapes)
 
 
 def _halve(cells: _Cells, errors: Array, bins: np.ndarray) -> tuple[Array, _Cells]:
@@ -108,88 +118,112 @@ def _paint(cells: _Cells, finished: Array, branches: int) -> Array:
     return jnp.pad(image.ravel(), (0, 1))
 
 
-def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, batch: int) -> Table:
-    """Tabulate the job's core for the rows that `sample` was drawn from, about `batch` nodes at a time."""
-    sample_branch, sample_axes, replace_axes = chart_axes(job, sample)
-    dimensions, dtype = len(sample_axes), sample_axes[0].dtype
-    bins, capacity = np.array(BINS[dimensions], np.int32), _CAPACITY[dimensions]
-    points = jnp.asarray(stencil(dimensions).points, dtype)
-    group = min(max(1, batch // points.shape[1]), capacity // 8)
-    ruler = _ruler(jnp.stack(sample_axes))
-    _, sample_bins, within = ruler.locate(sample_axes)
+class Draft(NamedTuple):
+    """A table in the making. Cell 0 stays empty, and stands for "no cell"."""
 
-    def evaluate(cells: _Cells) -> tuple[Any, Any]:
-        centre, half = _frames(job.has_kinks(shared), cells, dtype)
-        nodes = (centre[..., None] + half[..., None] * points) / ruler.density[:, None] + ruler.origin[
-            :, None
-        ]
-        axes = [nodes[:, axis].ravel() for axis in range(dimensions)]
-        rows = job.from_chart(jnp.repeat(cells.branch, points.shape[1]), replace_axes(axes))
-        values = run_core(job, rows, shared, len(axes[0]))
-        return values, job.tolerance(values, rows)
+    ruler: Ruler
+    cells: _Cells
+    first: Array  # the cells from `first` up to `count` have yet to be fitted
+    count: Array
+    sample_bins: Array  # (sample, axes)
+    owner: Array  # each sample row's cell among those
+    rows_per_sample: Array
 
-    def admit(cells: _Cells, count: Array, candidates: _Cells, choice: Array) -> tuple[_Cells, Array, Array]:
-        """Append the candidates that hold enough rows. `choice` is each sample row's candidate, or -1."""
-        tally = jnp.zeros(len(candidates.branch), jnp.int32).at[choice].add(jnp.int32(choice >= 0))
-        worth = tally.astype(dtype) * rows_per_sample >= 1.5 * points.shape[1]
-        slot = count + jnp.cumsum(worth, dtype=jnp.int32) - 1
-        worth &= slot < capacity
-        slot = jnp.where(worth, slot, capacity)
-        cells = jax.tree.map(lambda old, new: old.at[slot].set(new, mode="drop"), cells, candidates)
-        owner = jnp.where((choice >= 0) & worth[choice], slot[choice], 0)
-        return cells, count + worth.sum(dtype=jnp.int32), owner
+    @property
+    def points(self) -> int:
+        """The nodes in each cell."""
+        return stencil(self.sample_bins.shape[1]).points.shape[1]
 
-    def refine(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Fit the cells from `first` to `count`, and queue the halves of those that fail."""
-        cells, first, count, owner, fits = state
 
-        def fit_group(step: Array, fits: tuple[Array, Array]) -> tuple[Array, Array]:
-            # The last group is filled up with repeats, which are as quick as the cell they copy.
-            chosen = jnp.minimum(first + step * group + jnp.arange(group), count - 1)
-            fitted = _fit(*evaluate(_Cells(*(field[chosen] for field in cells))), dimensions)
-            return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fitted)
-
-        fits = lax.fori_loop(0, (count - first + group - 1) // group, fit_group, fits)
-        splits, halves = _halve(cells, fits[1], bins)
-        in_second = (jnp.stack(sample_bins, 1) >= halves.start[capacity + owner]).all(1)
-        choice = jnp.where((owner > 0) & splits[owner], owner + capacity * jnp.int32(in_second), -1)
-        cells, new_count, owner = admit(cells, count, halves, choice)
-        return cells, count, new_count, owner, fits
-
-    # Cell 0 stays empty, and stands for "no cell".
-    roots = _roots(job.branches(), bins)
-    cells = jax.tree.map(lambda field: jnp.ones((capacity, *field.shape[1:]), field.dtype), roots)
-    choice = jnp.where(
-        within,
-        job.fold(sample_branch, sample, shared) * _FIRST_CELLS + sample_bins[0] // roots.size[0, 0],
-        -1,
+def _admit(draft: Draft, candidates: _Cells, choice: Array) -> Draft:
+    """Queue the candidates that hold enough rows. `choice` is each sample row's candidate, or -1."""
+    capacity, rows_per_sample = len(draft.cells.branch), draft.rows_per_sample
+    tally = jnp.zeros(len(candidates.branch), jnp.int32).at[choice].add(jnp.int32(choice >= 0))
+    worth = tally.astype(rows_per_sample.dtype) * rows_per_sample >= 1.5 * draft.points
+    slot = draft.count + jnp.cumsum(worth, dtype=jnp.int32) - 1
+    worth &= slot < capacity
+    slot = jnp.where(worth, slot, capacity)
+    return draft._replace(
+        cells=jax.tree.map(lambda old, new: old.at[slot].set(new, mode="drop"), draft.cells, candidates),
+        first=draft.count,
+        count=draft.count + worth.sum(dtype=jnp.int32),
+        owner=jnp.where((choice >= 0) & worth[choice], slot[choice], 0),
     )
-    cells, count, owner = admit(cells, jnp.int32(1), roots, choice)
 
-    outline, structure = jax.tree.flatten(
-        jax.eval_shape(evaluate, _Cells(*(field[:group] for field in cells)))[0]
-    )
-    shapes = tuple(leaf.shape[:-1] for leaf in outline)
-    terms, lanes, _ = stencil(dimensions).to_terms.shape
-    coefficients = jnp.zeros((capacity, terms, lanes * sum(int(np.prod(shape)) for shape in shapes)), dtype)
-    state = (
-        cells,
-        jnp.int32(1),
-        count,
-        owner,
-        (coefficients, jnp.full((capacity, dimensions), jnp.inf, dtype)),
-    )
-    cells, *_, (coefficients, errors) = lax.while_loop(lambda state: state[1] < state[2], refine, state)
 
-    finished = errors.sum(1) <= 1
-    centres, half_widths = _frames(job.has_kinks(shared), cells, dtype)
+def start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) -> Draft:
+    """The first cells of a table for the rows that `sample` was drawn from."""
+    branch, axes, _ = chart_axes(job, sample)
+    ruler, roots = _ruler(jnp.stack(axes)), _roots(job.branches(), np.array(BINS[len(axes)], np.int32))
+    _, bins, within = ruler.locate(axes)
+    root = job.fold(branch, sample, shared) * _FIRST_CELLS + bins[0] // roots.size[0, 0]
+    cells = jax.tree.map(lambda field: jnp.ones((_CAPACITY[len(axes)], *field.shape[1:]), field.dtype), roots)
+    one, rows_per_sample = jnp.int32(1), jnp.asarray(rows_per_sample, axes[0].dtype)
+    blank = Draft(ruler, cells, one, one, jnp.stack(bins, 1), None, rows_per_sample)
+    return _admit(blank, roots, jnp.where(within, root, -1))
+
+
+def rows_at_nodes(job: RowJob, draft: Draft, chosen: Array, sample: Any, shared: Any) -> Any:
+    """The rows at which the core must be evaluated to fit the chosen cells."""
+    cells, (origin, density) = _Cells(*(field[chosen] for field in draft.cells)), draft.ruler
+    centre, half = _frames(job.has_kinks(shared), cells, origin.dtype)
+    points = jnp.asarray(stencil(len(origin)).points, origin.dtype)
+    nodes = (centre[..., None] + half[..., None] * points) / density[:, None] + origin[:, None]
+    coordinates = chart_axes(job, sample)[2]([nodes[:, axis].ravel() for axis in range(len(origin))])
+    return job.from_chart(jnp.repeat(cells.branch, draft.points), coordinates)
+
+
+def refine(draft: Draft, errors: Array) -> Draft:
+    """Queue the halves of the cells that have just been fitted and failed."""
+    capacity, owner = len(errors), draft.owner
+    splits, halves = _halve(draft.cells, errors, np.array(BINS[errors.shape[1]], np.int32))
+    in_second = (draft.sample_bins >= halves.start[capacity + owner]).all(1)
+    choice = jnp.where((owner > 0) & splits[owner], owner + capacity * jnp.int32(in_second), -1)
+    return _admit(draft, halves, choice)
+
+
+def finish_table(job: RowJob, draft: Draft, fits: Fits, shared: Any) -> Table:
+    slot = jnp.arange(len(fits.errors))
+    finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.count)
+    centres, half_widths = _frames(job.has_kinks(shared), draft.cells, fits.errors.dtype)
+    cell_of_bin = _paint(draft.cells, finished, job.branches())
     return Table(
-        ruler,
+        draft.ruler,
         ~finished.any(),
-        _paint(cells, finished, job.branches()),
+        cell_of_bin,
         centres.T,
         half_widths.T,
-        coefficients,
-        structure,
-        shapes,
+        fits.coefficients,
+        fits.structure,
+        fits.shapes,
     )
+
+
+def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, batch: int) -> Table:
+    """Tabulate the job's core for the rows that `sample` was drawn from, about `batch` nodes at a time."""
+    draft = start_draft(job, sample, shared, rows_per_sample)
+    capacity, dimensions = draft.cells.size.shape
+    group = np.clip(batch // draft.points, 1, capacity // 8).item()
+
+    @jax.jit
+    def fit(draft: Draft, chosen: Array) -> Fits:
+        rows = rows_at_nodes(job, draft, chosen, sample, shared)
+        return fit_cells(job, dimensions, run_core(job, rows, shared, group * draft.points), rows)
+
+    def fit_level(state: tuple[Draft, Fits]) -> tuple[Any, ...]:
+        draft, fits = state
+
+        def fit_group(step: Array, fits: Fits) -> Fits:
+            # The last group is filled up with repeats, which are as quick as the cell they copy.
+            chosen = jnp.minimum(draft.first + step * group + offsets, draft.count - 1)
+            return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fit(draft, chosen))
+
+        fits = lax.fori_loop(jnp.int32(0), (draft.count - draft.first + group - 1) // group, fit_group, fits)
+        return refine(draft, fits.errors), fits
+
+    offsets = jnp.arange(group, dtype=jnp.int32)
+    fits = jax.tree.map(
+        lambda leaf: jnp.zeros((capacity, *leaf.shape[1:]), leaf.dtype), fit.eval_shape(draft, offsets)
+    )
+    draft, fits = lax.while_loop(lambda state: state[0].first < state[0].count, fit_level, (draft, fits))
+    return finish_table(job, draft, fits, shared)
