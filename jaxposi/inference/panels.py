@@ -25,7 +25,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
             exponent = jnp.where(half > 0, exponent, -jnp.inf)
             top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)
             heights = relative_to(exponent, top)
-        mass, first, second, roughness = quadrature.panel_sums(integrand.tilt.factor(t, heights))
+        mass, first, second, roughness = quadrature.panel_sums(heights * integrand.tilt.factor_at_nodes(t))
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre
         panel = Moments(top, mass * half, (left - peak) + half * (1 + centre), half * half * spread)

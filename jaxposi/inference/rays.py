@@ -78,7 +78,7 @@ def integrate_on_ray(integrand: Integrand, window: Window, is_folded: bool) -> t
         block, totals = state
         steps = nodes[block].reshape(-1, *[1] * peak.ndim)
         t = ray.origin + stride * steps
-        values = integrand.tilt.factor(t, exp(integrand.exponent_change(peak, t)))
+        values = exp(integrand.exponent_change(peak, t)) * integrand.tilt.factor_at_nodes(t)
         sides = [sums_about_peak(block, values, stride)]
         if is_folded:
             sides.append(sums_about_peak(block, values * exp(-ray.decay * step * steps), -stride))

@@ -65,8 +65,11 @@ class Likelihood(NamedTuple):
             t - origin
         )
 
-    def factor(self, t: Array, times: Array = 1) -> Array:
-        return times / normal.region_factor(t, self.lower, self.upper, self.inside)
+    def factor(self, t: Array) -> Array:
+        return 1 / normal.region_factor(t, self.lower, self.upper, self.inside)
+
+    def factor_at_nodes(self, t: Array) -> Array:
+        return normal.inverse_region_factor(t, self.lower, self.upper, self.inside)
 
     def zones(self) -> Zones:
         z, lower, upper, inside = self
@@ -106,8 +109,10 @@ class Unadjusted(NamedTuple):
     def envelope_change(self, origin: Array, t: Array) -> Array:
         return (t - origin) * ((self.z - t) + (self.z - origin)) / 2
 
-    def factor(self, t: Array, times: Array = 1) -> Array:
-        return times * jnp.ones_like(t)
+    def factor(self, t: Array) -> Array:
+        return jnp.ones_like(t)
+
+    factor_at_nodes = factor
 
     def zones(self) -> Zones:
         return _zones([self.z], [self.z, self.z], [True, True])
@@ -138,8 +143,10 @@ class Acceptance(NamedTuple):
         start, miss = self._miss(origin), self._miss(t)
         return (start - miss) * (start + miss) / 2
 
-    def factor(self, t: Array, times: Array = 1) -> Array:
-        return times * normal.region_factor(t, self.lower, self.upper, True)
+    def factor(self, t: Array) -> Array:
+        return normal.region_factor(t, self.lower, self.upper, True)
+
+    factor_at_nodes = factor
 
     def zones(self) -> Zones:
         return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])

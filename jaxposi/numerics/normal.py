@@ -7,11 +7,13 @@ cancel the exponent against their own by algebra, and need no logarithm.
 import functools
 import math
 
+import jax
 import jax.numpy as jnp
 from numpy.polynomial import chebyshev
 from scipy.special import erfcx
 
 from jaxposi.numerics.exponential import exp
+from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array, by_precision
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -70,15 +72,19 @@ def nearest_in_region(mean: Array, lower: Array, upper: Array, inside: Array) ->
     return jnp.where(within == inside, mean, jnp.where(to_lower < to_upper, lower, upper))
 
 
+def _near_and_far(mean: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """How far inside each bound the mean is."""
+    to_lower, to_upper = mean - lower, upper - mean
+    return jnp.where(to_lower < to_upper, to_lower, to_upper), jnp.where(to_lower < to_upper, to_upper, to_lower)
+
+
 def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
     """The probability of a region under N(mean, 1), divided by `exp(-(nearest - mean)² / 2)`.
 
     The region is the interval if `inside`, and its complement otherwise. Pass the bounds through
     `finite_bound` first.
     """
-    to_lower, to_upper, half = mean - lower, upper - mean, (upper - lower) / 2
-    near = jnp.where(to_lower < to_upper, to_lower, to_upper)
-    far = jnp.where(to_lower < to_upper, to_upper, to_lower)
+    (near, far), half = _near_and_far(mean, lower, upper), (upper - lower) / 2
     within, offset = near > 0, (far - near) / 2
     ratio = exp(-2 * half * offset)
     far_tail = ratio * scaled_tail(far)
@@ -87,6 +93,31 @@ def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Arr
     # The two tails of a very short interval cancel, so there the trapezoid rule takes over.
     short = inside & (half * (offset + 1) < by_precision(near, 5e-6, 5e-3))
     return jnp.where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)
+
+
+@jax.custom_jvp
+def inverse_region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
+    """`1 / region_factor`, with a derivative in closed form for the nodes of an integral.
+
+    That takes a third of the time. Its error grows with the distance to the bound, which is harmless
+    only because an integrand that reaches so far is as wide.
+    """
+    return 1 / region_factor(mean, lower, upper, inside)
+
+
+@functools.partial(inverse_region_factor.defjvp, symbolic_zeros=True)
+def _inverse_region_factor_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    inverse, (_, lower, upper, inside) = inverse_region_factor(*primals), primals
+    (near, far), (of_near, of_far) = jvp_of_moving(_near_and_far, primals[:3], tangents[:3])
+    fall = (upper - lower) * (far - near) / 2
+    is_slight = fall < by_precision(near, 1e-5, 5e-3)
+    slight = jnp.where(is_slight, fall, 0)
+    # The density at the far bound is this much less than at the near one.
+    drop = jnp.where(is_slight, slight * (1 - slight / 2), 1 - exp(-fall))
+    holds_mean = (near > 0) == inside
+    density = jnp.where(holds_mean, exp(-near * near / 2), 1) * jnp.where(inside, inverse, -inverse)
+    of_log = density * (of_near + of_far - drop * of_far) * (2 * math.pi) ** -0.5
+    return inverse, -inverse * (of_log + jnp.where(holds_mean, 0, near * of_near))
 
 
 def log_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
