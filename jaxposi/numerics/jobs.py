@@ -41,11 +41,19 @@ class RowJob:
         """Whether the shared parameters are valid. Otherwise all results and derivatives are NaN."""
         return True
 
+    def counts_in_gradient(self, result: Array, shared: Any) -> Array:
+        """A bad row is left out of a gradient, but bad parameters spoil all of it."""
+        return jnp.isfinite(result) | jnp.logical_not(self.accepts(shared))
+
     # A job that states a cost also says how to tabulate it.
 
     def tolerance(self, values: Any, rows: Any) -> Any:
         """The error that a table may make in each of the core's values."""
         raise NotImplementedError
+
+    def width(self) -> int:
+        """How many times the usual few values the core gives. This sizes the look-ups."""
+        return 1
 
     def branches(self) -> int:
         """How many separately smooth sheets the rows fall on."""
@@ -114,9 +122,14 @@ class WithPartials(RowJob):
         return self._push(lambda rows, shared, _: self.job.core(rows, shared), (rows, shared))
 
     def finish(self, values: Any, rows: Any, shared: Any) -> Any:
-        return self._push(
-            lambda rows, shared, values: self.job.finish(values, rows, shared), (rows, shared), *values
-        )
+        def finish(rows: Any, shared: Any, values: Any) -> Any:
+            return self.job.finish(values, rows, shared)
+
+        def counted(result: Array, partial: Array) -> Array:
+            return jnp.where(self.counts_in_gradient(result, shared), partial, 0)
+
+        results, partials = self._push(finish, (rows, shared), *values)
+        return results, jax.tree.map(counted, results, partials)
 
     def cost(self, shared: Any) -> float:
         return self.job.cost(shared) * (1 + sum(self.counts) / 2)
@@ -136,6 +149,9 @@ class WithPartials(RowJob):
 
         of_values = self.job.tolerance(values[0], rows)
         return of_values, jax.tree.map(loose, of_values, values[1])
+
+    def width(self) -> int:
+        return self.job.width() * (1 + sum(self.counts))
 
     def branches(self) -> int:
         return self.job.branches()

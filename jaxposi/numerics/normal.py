@@ -75,7 +75,9 @@ def nearest_in_region(mean: Array, lower: Array, upper: Array, inside: Array) ->
 def _near_and_far(mean: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
     """How far inside each bound the mean is."""
     to_lower, to_upper = mean - lower, upper - mean
-    return jnp.where(to_lower < to_upper, to_lower, to_upper), jnp.where(to_lower < to_upper, to_upper, to_lower)
+    return jnp.where(to_lower < to_upper, to_lower, to_upper), jnp.where(
+        to_lower < to_upper, to_upper, to_lower
+    )
 
 
 def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:

@@ -59,16 +59,19 @@ def push_forward(
     return along, jnp.eye(sum(counts), dtype=jnp.result_type(*moving.values()))
 
 
-def chain_rule(result: Array, partials: Array, tangents: tuple[Any, Any], counts: tuple[int, ...]) -> Array:
+def chain_rule(partials: Array, tangents: tuple[Any, Any]) -> Array:
     """The change in one result, from its partials along the leading axis."""
-    total, row_leaves = jnp.zeros_like(result), len(jax.tree.leaves(tangents[0]))
-    for index, (change, count) in enumerate(zip(jax.tree.leaves(tangents), counts, strict=True)):
-        own = partials[sum(counts[:index]) :][:count]
-        if count and index < row_leaves:
-            total += own[0] * jnp.broadcast_to(change, result.shape)
-        elif count:
-            total += jnp.tensordot(change.ravel(), own, 1, precision=lax.Precision.HIGHEST)
-    return total
+    of_rows, of_shared = (
+        [change for change in jax.tree.leaves(part) if not isinstance(change, SymbolicZero)]
+        for part in tangents
+    )
+    terms = [
+        partials[index] * jnp.broadcast_to(change, partials.shape[1:]) for index, change in enumerate(of_rows)
+    ]
+    if of_shared:
+        changes = jnp.concatenate([change.ravel() for change in of_shared])
+        terms.append(jnp.tensordot(changes, partials[len(of_rows) :], 1, precision=lax.Precision.HIGHEST))
+    return sum(terms[1:], terms[0])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -89,6 +92,4 @@ def _through_partials_jvp(
     # One direction at a time: side by side, they would overflow the cache and take twice as long.
     repeated, partials = lax.map(along, directions)
     results = jax.tree.map(lambda leaf: leaf[0], repeated)
-    return results, jax.tree.map(
-        lambda result, own: chain_rule(result, own, tangents, counts), results, partials
-    )
+    return results, jax.tree.map(lambda own: chain_rule(own, tangents), partials)

@@ -73,7 +73,7 @@ def stencil(dimensions: int) -> Stencil:
 
 
 def evaluate_lanes(coefficient: Callable[[int], Array], point: list[Array]) -> Array:
-    """Horner's rule on `coefficient(term)`, each of shape (rows, lanes * polynomials)."""
+    """Horner's rule on `coefficient(term)`, each of shape (rows, polynomials * lanes)."""
     steps, term = _steps(len(point)), itertools.count()
     variables = [(x**step)[:, None] for x, step in zip(point, steps, strict=True)]
 
@@ -88,7 +88,7 @@ def evaluate_lanes(coefficient: Callable[[int], Array], point: list[Array]) -> A
 
 def join_lanes(lanes: Array, point: list[Array]) -> Array:
     """The polynomials' values, of shape (polynomials, rows), from the result of `evaluate_lanes`."""
-    parts = list(lanes.T.reshape(len(_lanes(len(point))), -1, len(lanes)))
+    parts = list(lanes.reshape(len(lanes), -1, len(_lanes(len(point)))).T)
     for x in reversed(point[:2]):
         parts = [even + x * odd for even, odd in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]

@@ -45,11 +45,9 @@ def _map_jvp(
         results = _map(job, layout, *primals)
         return results, jax.tree.map(jnp.zeros_like, results)
     results, partials = _map(WithPartials(job, counts), layout, *primals)
-    accepted = job.accepts(primals[1])
 
     def tangent(result: Array, partial: Array) -> Array:
-        # Both masks are needed: one keeps NaN out of the product, the other out of its transpose.
-        counted = jnp.isfinite(result) | jnp.logical_not(accepted)
-        return jnp.where(counted, chain_rule(result, jnp.where(counted, partial, 0), tangents, counts), 0)
+        # The partials of a row that is left out are zero, but the cotangent that meets them may be NaN.
+        return jnp.where(job.counts_in_gradient(result, primals[1]), chain_rule(partial, tangents), 0)
 
     return results, jax.tree.map(tangent, results, partials)

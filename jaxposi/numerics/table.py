@@ -4,12 +4,14 @@ The axes are the job's chart coordinates, cut into equal bins. Each cell is a bo
 polynomial of its own. Rows in no cell are left to the core itself.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxposi.numerics.jobs import RowJob
@@ -44,7 +46,7 @@ class Table(Pytree):
     cell_of_bin: Array  # flat over (branch, *bins), with a last entry for rows out of range; 0 is no cell
     centres: Array  # (axes, cells), in bins
     half_widths: Array  # (axes, cells)
-    coefficients: Array  # (cells, terms, lanes * values)
+    coefficients: Array  # (cells, terms, values * lanes)
     structure: Any = static()  # of the core's values
     shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
 
@@ -67,6 +69,22 @@ def _take(array: Array, index: Array) -> Array:
     return lax.gather(array, index[:, None], axes, (1, *array.shape[1:]), mode="promise_in_bounds")
 
 
+def _sizes_by_pass(table: Table) -> list[list[int]]:
+    """How many polynomials each of the core's values has, grouped by the pass that evaluates them.
+
+    Single ones share a pass, to fill a vector register. A value with many, such as a row of partial
+    derivatives, has a pass of its own, which the compiler drops if the caller ignores that value.
+    """
+    runs = itertools.groupby(map(math.prod, table.shapes))
+    return [sizes for size, run in runs for sizes in ([list(run)] if size == 1 else [[size] for _ in run])]
+
+
+def _passes(table: Table) -> list[slice]:
+    ends = np.cumsum([0, *map(sum, _sizes_by_pass(table))])
+    ends *= table.coefficients.shape[-1] // ends[-1]
+    return [slice(*pair) for pair in itertools.pairwise(ends.tolist())]
+
+
 def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
     """The core's values from the table, and which rows it does not cover."""
     branch, axes, _ = chart_axes(job, rows)
@@ -76,7 +94,12 @@ def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Arr
         flat = flat * count + index
     flat = jnp.where(within, flat, len(table.cell_of_bin) - 1)
 
-    def gather() -> tuple[Array, list[Array], Array]:
+    passes = _passes(table)
+
+    def evaluate(cell: Array, point: list[Array], columns: slice) -> Array:
+        return evaluate_lanes(lambda term: _take(table.coefficients[:, term, columns], cell), point)
+
+    def gather() -> tuple[Array, list[Array], list[Array]]:
         cell = _take(table.cell_of_bin, flat)
         point = [
             (position - _take(centres, cell)) / _take(half_widths, cell)
@@ -84,15 +107,19 @@ def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Arr
                 positions, table.centres, table.half_widths, strict=True
             )
         ]
-        return cell, point, evaluate_lanes(lambda term: _take(table.coefficients[:, term], cell), point)
+        return cell, point, [evaluate(cell, point, columns) for columns in passes]
 
-    def nothing() -> tuple[Array, list[Array], Array]:
-        return 0 * flat, positions, jnp.zeros((len(flat), table.coefficients.shape[-1]), positions[0].dtype)
+    def nothing() -> tuple[Array, list[Array], list[Array]]:
+        widths = [columns.stop - columns.start for columns in passes]
+        return 0 * flat, positions, [jnp.zeros((len(flat), width), positions[0].dtype) for width in widths]
 
     # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
     on_cpu = jax.default_backend() == "cpu"
     cell, point, lanes = lax.cond(table.is_empty, nothing, gather) if on_cpu else gather()
-    stacked = join_lanes(lanes, point)
-    parts = lax.split(stacked, [math.prod(shape) for shape in table.shapes])
+    parts = [
+        part
+        for each, sizes in zip(lanes, _sizes_by_pass(table), strict=True)
+        for part in lax.split(join_lanes(each, point), sizes)
+    ]
     values = [part.reshape(*shape, -1) for part, shape in zip(parts, table.shapes, strict=True)]
     return table.structure.unflatten(values), cell == 0

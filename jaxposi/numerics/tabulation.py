@@ -57,15 +57,15 @@ def _frames(has_kinks: Array, cells: _Cells, dtype: np.dtype) -> tuple[Array, Ar
     return (low + high) / 2, (high - low) / 2 * by_precision(low, 1 - 1e-7, 1 - 5e-4)
 
 
-class Fits(Pytree):
-    coefficients: Array  # (cells, terms, lanes * values)
+class _Fits(Pytree):
+    coefficients: Array  # (cells, terms, values * lanes)
     errors: Array  # (cells, axes): the worst error in tolerances, shared out among the axes
     structure: Any = static()  # of the core's values
     shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
 
 
-def fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> Fits:
-    """The polynomials through the core's values at `rows_at_nodes`."""
+def _fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> _Fits:
+    """The polynomials through the core's values at `_rows_at_nodes`."""
     leaves, structure = jax.tree.flatten(values)
     dtype, tolerances = leaves[0].dtype, job.tolerance(values, rows)
     rule = jax.tree.map(lambda matrix: jnp.asarray(matrix, dtype), stencil(dimensions))
@@ -80,15 +80,15 @@ def fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> Fits:
     offset, exact = values[..., 0], lax.Precision.HIGHEST
     # The constant matrix goes on the left, since a CPU repacks the right operand in every call.
     series = jnp.tensordot(rule.to_chebyshev, (values - offset[..., None]).T, 1, precision=exact)
-    coefficients = jnp.tensordot(rule.to_terms, series, 1, precision=exact).transpose(2, 0, 1, 3)
-    coefficients = coefficients.at[:, -1, 0].add(offset.T)
+    coefficients = jnp.tensordot(rule.to_terms, series, 1, precision=exact).transpose(2, 0, 3, 1)
+    coefficients = coefficients.at[:, -1, :, 0].add(offset.T)
     allowed = by_cell(tolerances).min(-1, keepdims=True) + jnp.finfo(dtype).tiny
     errors = jnp.tensordot(rule.blame.T, jnp.abs(series), 1, precision=exact).T / allowed
     errors = jnp.where(jnp.isfinite(errors), errors, jnp.inf)
     worst = errors.sum(-1, keepdims=True)
     errors = jnp.where(worst == worst.max(0), errors, 0).max(0)
     shapes = tuple(leaf.shape[:-1] for leaf in leaves)
-    return Fits(coefficients.reshape(*coefficients.shape[:2], -1), errors, structure, shapes)
+    return _Fits(coefficients.reshape(*coefficients.shape[:2], -1), errors, structure, shapes)
 
 
 def _halve(cells: _Cells, errors: Array, bins: np.ndarray) -> tuple[Array, _Cells]:
@@ -118,7 +118,7 @@ def _paint(cells: _Cells, finished: Array, branches: int) -> Array:
     return jnp.pad(image.ravel(), (0, 1))
 
 
-class Draft(NamedTuple):
+class _Draft(NamedTuple):
     """A table in the making. Cell 0 stays empty, and stands for "no cell"."""
 
     ruler: Ruler
@@ -135,7 +135,7 @@ class Draft(NamedTuple):
         return stencil(self.sample_bins.shape[1]).points.shape[1]
 
 
-def _admit(draft: Draft, candidates: _Cells, choice: Array) -> Draft:
+def _admit(draft: _Draft, candidates: _Cells, choice: Array) -> _Draft:
     """Queue the candidates that hold enough rows. `choice` is each sample row's candidate, or -1."""
     capacity, rows_per_sample = len(draft.cells.branch), draft.rows_per_sample
     tally = jnp.zeros(len(candidates.branch), jnp.int32).at[choice].add(jnp.int32(choice >= 0))
@@ -151,7 +151,7 @@ def _admit(draft: Draft, candidates: _Cells, choice: Array) -> Draft:
     )
 
 
-def start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) -> Draft:
+def _start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) -> _Draft:
     """The first cells of a table for the rows that `sample` was drawn from."""
     branch, axes, _ = chart_axes(job, sample)
     ruler, roots = _ruler(jnp.stack(axes)), _roots(job.branches(), np.array(BINS[len(axes)], np.int32))
@@ -159,11 +159,11 @@ def start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) -
     root = job.fold(branch, sample, shared) * _FIRST_CELLS + bins[0] // roots.size[0, 0]
     cells = jax.tree.map(lambda field: jnp.ones((_CAPACITY[len(axes)], *field.shape[1:]), field.dtype), roots)
     one, rows_per_sample = jnp.int32(1), jnp.asarray(rows_per_sample, axes[0].dtype)
-    blank = Draft(ruler, cells, one, one, jnp.stack(bins, 1), None, rows_per_sample)
+    blank = _Draft(ruler, cells, one, one, jnp.stack(bins, 1), None, rows_per_sample)
     return _admit(blank, roots, jnp.where(within, root, -1))
 
 
-def rows_at_nodes(job: RowJob, draft: Draft, chosen: Array, sample: Any, shared: Any) -> Any:
+def _rows_at_nodes(job: RowJob, draft: _Draft, chosen: Array, sample: Any, shared: Any) -> Any:
     """The rows at which the core must be evaluated to fit the chosen cells."""
     cells, (origin, density) = _Cells(*(field[chosen] for field in draft.cells)), draft.ruler
     centre, half = _frames(job.has_kinks(shared), cells, origin.dtype)
@@ -173,7 +173,7 @@ def rows_at_nodes(job: RowJob, draft: Draft, chosen: Array, sample: Any, shared:
     return job.from_chart(jnp.repeat(cells.branch, draft.points), coordinates)
 
 
-def refine(draft: Draft, errors: Array) -> Draft:
+def _refine(draft: _Draft, errors: Array) -> _Draft:
     """Queue the halves of the cells that have just been fitted and failed."""
     capacity, owner = len(errors), draft.owner
     splits, halves = _halve(draft.cells, errors, np.array(BINS[errors.shape[1]], np.int32))
@@ -182,7 +182,7 @@ def refine(draft: Draft, errors: Array) -> Draft:
     return _admit(draft, halves, choice)
 
 
-def finish_table(job: RowJob, draft: Draft, fits: Fits, shared: Any) -> Table:
+def _finish_table(job: RowJob, draft: _Draft, fits: _Fits, shared: Any) -> Table:
     slot = jnp.arange(len(fits.errors))
     finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.count)
     centres, half_widths = _frames(job.has_kinks(shared), draft.cells, fits.errors.dtype)
@@ -201,29 +201,29 @@ def finish_table(job: RowJob, draft: Draft, fits: Fits, shared: Any) -> Table:
 
 def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, batch: int) -> Table:
     """Tabulate the job's core for the rows that `sample` was drawn from, about `batch` nodes at a time."""
-    draft = start_draft(job, sample, shared, rows_per_sample)
+    draft = _start_draft(job, sample, shared, rows_per_sample)
     capacity, dimensions = draft.cells.size.shape
     group = np.clip(batch // draft.points, 1, capacity // 8).item()
 
     @jax.jit
-    def fit(draft: Draft, chosen: Array) -> Fits:
-        rows = rows_at_nodes(job, draft, chosen, sample, shared)
-        return fit_cells(job, dimensions, run_core(job, rows, shared, group * draft.points), rows)
+    def fit(draft: _Draft, chosen: Array) -> _Fits:
+        rows = _rows_at_nodes(job, draft, chosen, sample, shared)
+        return _fit_cells(job, dimensions, run_core(job, rows, shared, group * draft.points), rows)
 
-    def fit_level(state: tuple[Draft, Fits]) -> tuple[Any, ...]:
+    def fit_level(state: tuple[_Draft, _Fits]) -> tuple[Any, ...]:
         draft, fits = state
 
-        def fit_group(step: Array, fits: Fits) -> Fits:
+        def fit_group(step: Array, fits: _Fits) -> _Fits:
             # The last group is filled up with repeats, which are as quick as the cell they copy.
             chosen = jnp.minimum(draft.first + step * group + offsets, draft.count - 1)
             return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fit(draft, chosen))
 
         fits = lax.fori_loop(jnp.int32(0), (draft.count - draft.first + group - 1) // group, fit_group, fits)
-        return refine(draft, fits.errors), fits
+        return _refine(draft, fits.errors), fits
 
     offsets = jnp.arange(group, dtype=jnp.int32)
     fits = jax.tree.map(
         lambda leaf: jnp.zeros((capacity, *leaf.shape[1:]), leaf.dtype), fit.eval_shape(draft, offsets)
     )
     draft, fits = lax.while_loop(lambda state: state[0].first < state[0].count, fit_level, (draft, fits))
-    return finish_table(job, draft, fits, shared)
+    return _finish_table(job, draft, fits, shared)

@@ -50,7 +50,9 @@ def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
         ):
             # Tiles come in few sizes, each 8 times the last, so that few need compiling.
             tile = min(scale * 2**18, WORD * 8 ** int(math.log2(size / WORD) / 3))
-            return Plan(tile, batch, min(2**15, 8 * tile), min(tile, scale * 2**15))
+            return Plan(
+                tile, batch, min(2**15, 8 * tile), min(tile, _power_of_two(scale * 2**15 / job.width()))
+            )
     return Plan(batch, batch)
 
 
