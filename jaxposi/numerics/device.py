@@ -2,12 +2,13 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 
 from jaxposi.numerics import tiles
 from jaxposi.numerics.jobs import RowJob, run_direct
@@ -24,7 +25,7 @@ def _nth_true(words: Array, running: Array, ranks: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, shared: Any) -> Any:
+def run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, shared: Any) -> Any:
     """The job's results on one tile: from the table where it can, and otherwise from the core."""
     if table is None:
         return run_direct(job, rows, shared, plan.tile)
@@ -32,7 +33,7 @@ def _run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, sha
     bits = missing.reshape(-1, WORD).astype(jnp.uint32) << jnp.arange(WORD, dtype=jnp.uint32)
     words = bits.sum(1, dtype=jnp.uint32)
     running = jnp.cumsum(lax.population_count(words), dtype=jnp.int32)
-    few = max(1, plan.batch // 16)
+    few = max(1, plan.batch // 4)
 
     def patch(step: Array, results: Any) -> Any:
         ranks = jnp.minimum(step * few + jnp.arange(few, dtype=jnp.int32), running[-1] - 1)
@@ -55,40 +56,60 @@ def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
     return leaf.ravel().at[own].get(mode="promise_in_bounds")
 
 
-def _run_tiles(job: RowJob, plan: tiles.Plan, shape: tuple[int, ...], rows: Any, shared: Any) -> Any:
-    size, table = math.prod(shape), None
-    index = tiles.index_type(size)
-    if plan.sample:
-        chosen = jnp.asarray(tiles.sample_rows(plan, size).astype(index))
-        sample = jax.tree.map(lambda leaf: _take(leaf, shape, chosen), rows)
-        table = tiles.prepare_table(job, plan, sample, shared, float(size))
+class Tiling(NamedTuple):
+    """The rows on one device, and how they are cut up."""
 
-    def read(leaf: Array, start: Array) -> Array:
-        if leaf.size == size:
-            return lax.dynamic_slice_in_dim(leaf.ravel(), start, plan.tile)
-        return _take(leaf, shape, start + jnp.arange(plan.tile, dtype=index))
+    job: RowJob
+    shape: tuple[int, ...]
+    plan: tiles.Plan
 
-    def run(start: Array) -> Any:
-        return _run_tile(job, plan, table, jax.tree.map(lambda leaf: read(leaf, start), rows), shared)
+    @classmethod
+    def of(cls, job: RowJob, rows: Any, shared: Any) -> "Tiling":
+        shape = jnp.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
+        size = math.prod(shape)
+        if size >= 2**32 and jnp.result_type(int) != jnp.int64:
+            raise ValueError(
+                f"{size} rows on one device cannot be indexed in 32 bits: shard them, or split the call"
+            )
+        plan = tiles.make_plan(job, rows, shared, size)
+        return cls(job, shape, plan._replace(tile=min(plan.tile, size)))
 
-    return tiles.fill_in_steps(run, size, plan.tile)
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def table(self, rows: Any, shared: Any) -> Table | None:
+        if not self.plan.sample:
+            return None
+        chosen = jnp.asarray(tiles.sample_rows(self.plan, self.size).astype(tiles.index_type(self.size)))
+        sample = jax.tree.map(lambda leaf: _take(leaf, self.shape, chosen), rows)
+        return tiles.prepare_table(self.job, self.plan, sample, shared, float(self.size))
+
+    def read(self, rows: Any, start: Array) -> Any:
+        def read_leaf(leaf: Array) -> Array:
+            if leaf.size == self.size:
+                return lax.dynamic_slice_in_dim(leaf.ravel(), start, self.plan.tile)
+            return _take(leaf, self.shape, start + jnp.arange(self.plan.tile, dtype=start.dtype))
+
+        return jax.tree.map(read_leaf, rows)
+
+    def unflatten(self, results: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *self.shape)), results)
 
 
 def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
-    shape = jnp.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
-    size = math.prod(shape)
-    if size >= 2**32 and jnp.result_type(int) != jnp.int64:
-        raise ValueError(
-            f"{size} rows on one device cannot be indexed in 32 bits: shard them, or split the call"
+    tiling = Tiling.of(job, rows, shared)
+    plan, size = tiling.plan, tiling.size
+    if size == plan.tile and not plan.sample:
+        flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, tiling.shape).ravel(), rows)
+        return tiling.unflatten(run_direct(job, flat, shared, size))
+
+    # Batched, these loops would copy their whole output at every step.
+    @sequential_vmap
+    def run_all(rows: Any, shared: Any) -> Any:
+        table = tiling.table(rows, shared)
+        return tiles.fill_in_steps(
+            lambda start: run_tile(job, plan, table, tiling.read(rows, start), shared), size, plan.tile
         )
-    plan = tiles.make_plan(job, rows, shared, size)
-    if size <= plan.tile and not plan.sample:
-        results = run_direct(
-            job, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), rows), shared, size
-        )
-    else:
-        # Batched, these loops would copy their whole output at every step.
-        results = jax.custom_batching.sequential_vmap(functools.partial(_run_tiles, job, plan, shape))(
-            rows, shared
-        )
-    return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *shape)), results)
+
+    return tiling.unflatten(run_all(rows, shared))

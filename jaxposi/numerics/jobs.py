@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxposi.numerics.partials import push_forward
+from jaxposi.numerics.partials import chain_rule, push_forward
 from jaxposi.numerics.precision import Array, by_precision
 
 
@@ -40,10 +40,6 @@ class RowJob:
     def accepts(self, shared: Any) -> Array:
         """Whether the shared parameters are valid. Otherwise all results and derivatives are NaN."""
         return True
-
-    def counts_in_gradient(self, result: Array, shared: Any) -> Array:
-        """A bad row is left out of a gradient, but bad parameters spoil all of it."""
-        return jnp.isfinite(result) | jnp.logical_not(self.accepts(shared))
 
     # A job that states a cost also says how to tabulate it.
 
@@ -125,11 +121,22 @@ class WithPartials(RowJob):
         def finish(rows: Any, shared: Any, values: Any) -> Any:
             return self.job.finish(values, rows, shared)
 
-        def counted(result: Array, partial: Array) -> Array:
-            return jnp.where(self.counts_in_gradient(result, shared), partial, 0)
-
         results, partials = self._push(finish, (rows, shared), *values)
-        return results, jax.tree.map(counted, results, partials)
+        return results, self._where_counted(results, partials, shared)
+
+    def changes(self, results: Any, partials: Any, tangents: tuple[Any, Any], shared: Any) -> Any:
+        """The change in each result."""
+        # A row that is left out has zero partials, but the cotangent that meets them may be NaN.
+        return self._where_counted(
+            results, jax.tree.map(lambda own: chain_rule(own, tangents), partials), shared
+        )
+
+    def _where_counted(self, results: Any, derivatives: Any, shared: Any) -> Any:
+        """A bad row is left out of a derivative, but bad parameters spoil all of it."""
+        spoilt = jnp.logical_not(self.accepts(shared))
+        return jax.tree.map(
+            lambda result, own: jnp.where(jnp.isfinite(result) | spoilt, own, 0), results, derivatives
+        )
 
     def cost(self, shared: Any) -> float:
         return self.job.cost(shared) * (1 + sum(self.counts) / 2)

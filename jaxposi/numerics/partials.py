@@ -17,6 +17,10 @@ from jax.custom_derivatives import SymbolicZero
 from jaxposi.numerics.precision import Array
 
 
+def moving(tangents: Any) -> list[Array]:
+    return [change for change in jax.tree.leaves(tangents) if not isinstance(change, SymbolicZero)]
+
+
 def count_partials(tangents: tuple[Any, Any]) -> tuple[int, ...]:
     of_rows, of_shared = map(jax.tree.leaves, tangents)
     sizes = [1] * len(of_rows) + [change.size for change in of_shared]
@@ -46,25 +50,22 @@ def push_forward(
     function: Callable[..., Any], counts: tuple[int, ...], inputs: tuple[Any, Any], values: Any = ()
 ) -> tuple[Callable[..., Any], Array]:
     """The JVP of `function(rows, shared, values)` as a function of the direction, and the directions."""
-    moving = {index: leaf for index, leaf in enumerate(jax.tree.leaves(inputs)) if counts[index]}
+    varied = {index: leaf for index, leaf in enumerate(jax.tree.leaves(inputs)) if counts[index]}
 
     def along(direction: Array, value_changes: Any = ()) -> Any:
         changes = dict(enumerate(jax.tree.leaves(value_changes), len(counts)))
-        for index, leaf in moving.items():
+        for index, leaf in varied.items():
             part = direction[sum(counts[:index]) :][: counts[index]]
             is_whole = counts[index] == math.prod(leaf.shape)
             changes[index] = part.reshape(leaf.shape) if is_whole else jnp.broadcast_to(part, leaf.shape)
         return _jvp_at(function, (*inputs, values), changes)
 
-    return along, jnp.eye(sum(counts), dtype=jnp.result_type(*moving.values()))
+    return along, jnp.eye(sum(counts), dtype=jnp.result_type(*varied.values()))
 
 
 def chain_rule(partials: Array, tangents: tuple[Any, Any]) -> Array:
     """The change in one result, from its partials along the leading axis."""
-    of_rows, of_shared = (
-        [change for change in jax.tree.leaves(part) if not isinstance(change, SymbolicZero)]
-        for part in tangents
-    )
+    of_rows, of_shared = map(moving, tangents)
     terms = [
         partials[index] * jnp.broadcast_to(change, partials.shape[1:]) for index, change in enumerate(of_rows)
     ]

@@ -1,17 +1,21 @@
 """`map_rows`: the one way to run a row job, for any caller, size and transformation."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from jaxposi.numerics.device import map_on_device
 from jaxposi.numerics.host import map_on_host
 from jaxposi.numerics.jobs import RowJob, WithPartials
-from jaxposi.numerics.partials import chain_rule, count_partials
-from jaxposi.numerics.precision import Array, to_working, uses_jax, working_dtype
-from jaxposi.numerics.sharding import Layout, find_layout, map_on_devices
+from jaxposi.numerics.partials import count_partials, moving
+from jaxposi.numerics.precision import broadcast_shape, to_working, uses_jax, working_dtype
+from jaxposi.numerics.sharding import Layout, find_layout, on_each_device
+from jaxposi.numerics.shared_changes import change_in_tiles
+
+_MOST_STORED_PARTIALS = 2**24
 
 
 def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
@@ -25,12 +29,12 @@ def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
         return _map_compiled(
             job, find_layout(rows), *to_working((rows, shared), working_dtype((rows, shared)))
         )
-    return map_on_host(job, rows, shared, np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows))))
+    return map_on_host(job, rows, shared, broadcast_shape(rows=rows))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _map(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
-    return map_on_devices(job, layout, rows, shared)
+    return on_each_device(functools.partial(map_on_device, job), layout, job, rows, shared)
 
 
 _map_compiled = jax.jit(_map, static_argnums=(0, 1))
@@ -40,14 +44,21 @@ _map_compiled = jax.jit(_map, static_argnums=(0, 1))
 def _map_jvp(
     job: RowJob, layout: Layout | None, primals: tuple[Any, Any], tangents: tuple[Any, Any]
 ) -> tuple[Any, Any]:
-    counts = count_partials(tangents)
-    if not any(counts):
-        results = _map(job, layout, *primals)
-        return results, jax.tree.map(jnp.zeros_like, results)
-    results, partials = _map(WithPartials(job, counts), layout, *primals)
-
-    def tangent(result: Array, partial: Array) -> Array:
-        # The partials of a row that is left out are zero, but the cotangent that meets them may be NaN.
-        return jnp.where(job.counts_in_gradient(result, primals[1]), chain_rule(partial, tangents), 0)
-
-    return results, jax.tree.map(tangent, results, partials)
+    (rows, shared), counts = primals, count_partials(tangents)
+    size, row_leaves = math.prod(broadcast_shape(rows=rows)), len(jax.tree.leaves(rows))
+    of_rows, of_shared = counts[:row_leaves], counts[row_leaves:]
+    parts = []
+    if sum(of_shared) > 2 and size * sum(of_shared) >= _MOST_STORED_PARTIALS:
+        in_shared = WithPartials(job, (0,) * len(of_rows) + of_shared)
+        local = functools.partial(change_in_tiles, in_shared, functools.partial(_map, in_shared, None))
+        parts.append(on_each_device(local, layout, job, rows, shared, moving(tangents[1])))
+        counts, tangents = of_rows + (0,) * len(of_shared), (tangents[0], ())
+    if any(counts):
+        with_partials = WithPartials(job, counts)
+        results, partials = _map(with_partials, layout, rows, shared)
+        parts.append(with_partials.changes(results, partials, tangents, shared))
+    else:
+        results = _map(job, layout, rows, shared)
+    return results, jax.tree.map(
+        lambda result, *own: sum(own[1:], own[0]) if own else jnp.zeros_like(result), results, *parts
+    )

@@ -2,13 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxposi.numerics.device import map_on_device
 from jaxposi.numerics.jobs import RowJob, run_direct
 
 
@@ -46,9 +46,15 @@ def find_layout(rows: Any) -> Layout | None:
     return None if mesh is None or math.prod(shape) == 0 else Layout(mesh, tuple(axes))
 
 
-def map_on_devices(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
+def on_each_device(
+    local: Callable[..., Any], layout: Layout | None, job: RowJob, rows: Any, *common: Any
+) -> Any:
+    """`local(rows, *common)` on each device's own rows. It gives arrays shaped like the job's results.
+
+    The first of `common` is the job's shared parameters.
+    """
     if layout is None:
-        return map_on_device(job, rows, shared)
+        return local(rows, *common)
 
     def spec_of(leaf: Any) -> PartitionSpec:
         own = layout.axes[len(layout.axes) - leaf.ndim :]
@@ -56,20 +62,20 @@ def map_on_devices(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -
             *(entry if length > 1 else None for entry, length in zip(own, leaf.shape, strict=True))
         )
 
-    in_specs = (jax.tree.map(spec_of, rows), jax.tree.map(lambda _: PartitionSpec(), shared))
+    in_specs = (jax.tree.map(spec_of, rows), jax.tree.map(lambda _: PartitionSpec(), common))
     if AxisType.Explicit in layout.mesh.axis_types:
-        rows, shared = jax.tree.map(
+        rows, common = jax.tree.map(
             lambda leaf, spec: jax.sharding.reshard(leaf, NamedSharding(layout.mesh, spec)),
-            (rows, shared),
+            (rows, common),
             in_specs,
         )
     one_row, parameters = (
         jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), rows),
-        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shared),
+        jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), common[0]),
     )
     outline = jax.eval_shape(functools.partial(run_direct, job, size=1), one_row, parameters)
     out_specs = jax.tree.map(lambda leaf: PartitionSpec(*[None] * (leaf.ndim - 1), *layout.axes), outline)
-    local = functools.partial(map_on_device, job)
-    return jax.shard_map(local, mesh=layout.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)(
-        rows, shared
+    mapped = jax.shard_map(
+        local, mesh=layout.mesh, in_specs=(in_specs[0], *in_specs[1]), out_specs=out_specs, check_vma=False
     )
+    return mapped(rows, *common)
