@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from scipy import stats
 
 import jaxposi as jp
 
@@ -45,6 +46,17 @@ def one_process():
             slope = assert_no_gathering(jax.grad(lambda scale, b: (mean(b, scale=scale) ** 2).sum()), 2.0, b)
         ahead, behind = ((mean(B, scale=2 + step) ** 2).sum() for step in (1e-5, -1e-5))
         np.testing.assert_allclose(slope, (ahead - behind) / 2e-5, rtol=1e-6)
+
+    def log_likelihood(weights, b):
+        return jp.log_likelihood(b, jp.NormalMixture(weights, np.arange(1, 17)))
+
+    with jax.set_mesh(mesh):
+        copies = jax.device_put(np.tile(B, 256), by_rows)
+        slope = assert_no_gathering(jax.grad(log_likelihood), np.ones(16), copies)
+    densities = stats.norm.pdf(B[:, None], 0, np.hypot(1, np.arange(1, 17)))
+    np.testing.assert_allclose(
+        slope / 256, (densities / densities.sum(1)[:, None] - 1 / 16).sum(0), rtol=1e-5
+    )
 
     tuned = assert_no_gathering(lambda se: jp.tune(PRIOR, se, kind="random", cost=1.0).threshold, se)
     np.testing.assert_allclose(tuned, jp.tune(PRIOR, SE, kind="random", cost=1.0).threshold, rtol=1e-7)

@@ -176,7 +176,20 @@ def test_data_frame_columns_go_in_and_come_out():
     risk = jp.risk([0.5, 2.0], SPARSE, kind="random")
     np.testing.assert_array_equal(risk.to_frame()["total"], risk.total)
     assert repr(SPARSE) == "NormalMixture(weights=[0.9, 0.1], scales=[0.2, 2], locs=[0, 0], units='effect')"
+    assert str(post).splitlines()[1:3] == [
+        "b  se  lower  upper  selected  post_mean  post_sd",
+        f"3   1     -2      2      True  {post.mean()[0]:9.4g}  {post.std()[0]:7.4g}",
+    ]
+    with pytest.raises(ValueError, match="b is a data frame"):
+        mean(pd.DataFrame({"estimate": [3.0, 1.0]}))
     assert "total=[0.209713, 0.220041]" in repr(risk)
+
+
+@pytest.mark.parametrize("make", [lambda s: jp.NormalMixture([1], [s]), lambda s: jp.StudentT(3, s)])
+def test_a_batch_of_priors_is_not_taken_for_a_mixture(make):
+    batch = jax.vmap(lambda s: jp.posterior(3.0, 2.0, make(s), kind="random"))(jnp.array([1.0, 2.0]))
+    with pytest.raises(ValueError, match="batch of priors"):
+        batch.mean()
 
 
 def test_importing_loads_no_interface():

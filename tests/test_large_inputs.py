@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from references import prior_named
+from scipy.special import ndtr, softmax
 
 import jaxposi as jp
 from jaxposi.numerics import tiles
@@ -113,6 +114,28 @@ def test_jit_and_grad_use_the_table_too_in_float32(monkeypatch):
     np.testing.assert_allclose(np.asarray(slope)[SOME], np.nan_to_num(exact[1]), atol=1e-3)
 
 
+def test_a_large_gradient_in_the_prior_stores_no_partials():
+    b, scales = np.resize(Z, 2**20 + 5), np.geomspace(0.5, 12, 16)
+    direction = RNG.normal(size=16) * scales
+
+    def total(scales):
+        return jp.log_likelihood(b, jp.NormalMixture(np.ones(16), scales))
+
+    def exact_slope(scales):
+        variances, square = 1 + scales**2, b[np.isfinite(b), None] ** 2
+        shares = softmax(-(square / variances + np.log(variances)) / 2, 1)
+        return (shares * (square / variances - 1)).sum(0) * scales / variances
+
+    with jax.enable_x64(True):
+        program = jax.jit(jax.grad(total)).lower(scales).compile()
+        slope = program(scales)
+        bend = jax.jit(lambda scales: jax.jvp(jax.grad(total), (scales,), (direction,))[1])(scales)
+    assert program.memory_analysis().temp_size_in_bytes < b.nbytes * len(scales) / 2
+    np.testing.assert_allclose(slope, exact_slope(scales), rtol=1e-5)
+    ahead, behind = (exact_slope(scales + step * direction) for step in (1e-5, -1e-5))
+    np.testing.assert_allclose(bend, (ahead - behind) / 2e-5, rtol=1e-4)
+
+
 @pytest.mark.parametrize("as_array", [np.asarray, jnp.asarray])
 def test_tiles_cover_any_broadcast(as_array):
     beta, se, cuts = (
@@ -120,7 +143,5 @@ def test_tiles_cover_any_broadcast(as_array):
         RNG.uniform(1, 2, (53, 1)),
         RNG.uniform(0, 3, (131, 53, 7)).T,
     )
-    from scipy.special import ndtr
-
     chance = jp.selection_probability(as_array(beta), cuts, se)
     np.testing.assert_allclose(chance, ndtr(beta / se - cuts) + ndtr(-beta / se - cuts), rtol=1e-5)

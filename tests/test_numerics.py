@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import jaxposi as jp
-from jaxposi.numerics import normal
+from jaxposi.numerics import elementary, normal
 from jaxposi.numerics.empirical import gauss_rule
 from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.roots import find_root, with_slope
@@ -84,3 +84,11 @@ def test_gauss_rule_reproduces_a_mean():
     assert float(np.tanh(nodes / 2) @ weights) == pytest.approx(
         np.tanh(values[values > -2] / 2).mean(), abs=1e-11
     )
+
+
+def test_the_quick_exp_and_log():
+    x = np.concatenate([np.linspace(-700, 700, 20001), [-1e300, -np.inf, np.nan, 1e-12, -1e-9]])
+    y = np.concatenate([np.exp(x), [np.inf, -1.0, 1.7e308]])
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        np.testing.assert_allclose(jax.jit(elementary.exp)(x), np.exp(x), rtol=1e-13)
+        np.testing.assert_allclose(jax.jit(elementary.log)(y), np.log(y), rtol=1e-15)

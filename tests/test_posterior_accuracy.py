@@ -138,6 +138,17 @@ def test_named_integrators(integrator, tolerance):
     assert_moments(named, closed_form.mean(), closed_form.std(), tolerance=tolerance)
 
 
+@pytest.mark.parametrize("name", ["sparse", "shifted", "laplace", "flat"])
+def test_the_trapezoid_rule_matches_panels(name):
+    rng = np.random.default_rng(0)
+    upper = rng.uniform(0, 8, 400)
+    lower = np.choose(rng.integers(3, size=400), [-upper, upper - rng.exponential(3, 400), -np.inf])
+    se = 10 ** rng.uniform(-1.5, 1.5, 400)
+    inputs = (upper + rng.normal(1, 3, 400)) * se, jp.Outside(lower, upper), prior_named(name), se
+    default, panels = (jp.posterior(*inputs, kind="fixed", integrator=rule) for rule in (None, jp.Grid()))
+    assert_moments(default, panels.mean(), panels.std(), se, tolerance=1e-8)
+
+
 def test_fewer_nodes_are_used_when_asked_for():
     coarse = jp.posterior(4.5, 4.0, SPARSE, kind="fixed", integrator=jp.GaussHermite(16)).mean()
     assert 1e-6 < abs(coarse - jp.posterior(4.5, 4.0, SPARSE, kind="fixed").mean()) < 0.1

@@ -4,29 +4,74 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.tilted import Tilted
-from jaxposi.inference.tilts import Acceptance
-from jaxposi.model.priors import Prior
+from jaxposi.inference.tilted import Tilted, integration_cost
+from jaxposi.inference.tilts import Acceptance, Unadjusted
+from jaxposi.model.priors import NormalMixture, Prior
 from jaxposi.model.rules import Rule
+from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
-from jaxposi.numerics.normal import far_away
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.normal import far_away, log_region
+from jaxposi.numerics.precision import Array, by_precision
+
+
+def _parts_between(prior: Prior, starts: Array, ends: Array, se: Array) -> Moments:
+    """The prior's moments jointly with z falling in each interval."""
+    far = far_away(starts)
+    is_void = (ends <= -far) | (starts >= far)
+    # An empty interval gets a sliver of width, so that it has a mean and the derivatives are right.
+    sliver = lax.stop_gradient(2 * jnp.finfo(ends.dtype).eps * jnp.abs(ends) + 1e-20)
+    is_empty = starts == ends
+    tilt = Acceptance(
+        jnp.where(is_void, 0, starts), jnp.where(is_void, 1, ends + jnp.where(is_empty, sliver, 0))
+    )
+    parts = Tilted(prior, tilt, jnp.broadcast_to(se, starts.shape)).moments()
+    factor = jnp.where(is_empty, zero_with_slope(parts.factor), parts.factor)
+    return parts._replace(factor=jnp.where(is_void, 0, factor))
 
 
 def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Moments:
     """The prior's moments jointly with z falling below, between and above the bounds (leading axis)."""
     far = jnp.full_like(lower, far_away(lower))
-    # An empty interval gets a sliver of width, so that it has a mean and the derivatives are right.
-    sliver = lax.stop_gradient(
-        jnp.where(lower == upper, 2 * jnp.finfo(lower.dtype).eps * jnp.abs(upper) + 1e-20, 0)
-    )
-    starts, ends = jnp.stack([-far, lower, upper]), jnp.stack([lower, upper + sliver, far])
-    is_void = (ends <= -far) | (starts >= far)
-    tilt = Acceptance(jnp.where(is_void, 0, starts), jnp.where(is_void, 1, ends))
-    parts = Tilted(prior, tilt, jnp.broadcast_to(se, starts.shape)).moments()
-    is_sliver = jnp.stack([jnp.zeros_like(sliver), sliver, jnp.zeros_like(sliver)]) > 0
-    factor = jnp.where(is_sliver, zero_with_slope(parts.factor), parts.factor)
-    return parts._replace(factor=jnp.where(is_void, 0, factor))
+    return _parts_between(prior, jnp.stack([-far, lower, upper]), jnp.stack([lower, upper, far]), se)
+
+
+def log_region_mass(prior: Prior, lower: Array, upper: Array, inside: bool, se: Array) -> Array:
+    """The prior's mass jointly with z falling between the bounds, or outside them. Not normalised."""
+    if isinstance(prior, NormalMixture):
+        pieces = Tilted(prior, Unadjusted(lower), jnp.broadcast_to(se, lower.shape)).pieces()
+        shrink = lax.rsqrt(1 + pieces.scale**2)
+        log_parts = log_region(pieces.loc * shrink, lower * shrink, upper * shrink, inside)
+        return log_total(log_parts, jnp.broadcast_to(pieces.weight, log_parts.shape))
+    far = jnp.full_like(lower, far_away(lower))
+    starts, ends = ([lower], [upper]) if inside else ([-far, upper], [lower, far])
+    parts = _parts_between(prior, jnp.stack(starts), jnp.stack(ends), se)
+    return log_total(parts.exponent, parts.factor)
+
+
+class RegionMass(RowJob):
+    """`log_region_mass` for rows of `(rule, se)`."""
+
+    def core(self, rows: tuple[Rule, Array], shared: Prior) -> Array:
+        rule, se = rows
+        return log_region_mass(shared, *rule.finite_bounds(se), rule.inside, se)
+
+    def accepts(self, shared: Prior) -> Array:
+        return shared.is_valid()
+
+    def cost(self, shared: Prior) -> float:
+        return 2 * integration_cost(shared, False)
+
+    def fanout(self, shared: Prior) -> int:
+        return shared.piece_count() if isinstance(shared, NormalMixture) else 32
+
+    def tolerance(self, values: Array, rows: tuple[Rule, Array]) -> Array:
+        return by_precision(values, 1e-9, 1e-5) * (1 + jnp.abs(values))
+
+    def to_chart(self, rows: tuple[Rule, Array]) -> tuple[Array, tuple[Rule, Array]]:
+        return 0, (rows[0], jnp.log(rows[1]))
+
+    def from_chart(self, branch: Array, coordinates: tuple[Rule, Array]) -> tuple[Rule, Array]:
+        return coordinates[0], jnp.exp(coordinates[1])
 
 
 def selected_parts(rule: Rule, like: Array) -> Array:

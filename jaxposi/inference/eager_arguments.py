@@ -10,7 +10,7 @@ from jaxposi.numerics.precision import as_array
 
 def eager_array(value: Any, name: str, *, ndim: int | None = None, finite: bool = True) -> np.ndarray:
     """`value` as a float64 array on the host."""
-    array = as_array(value, name)
+    array = as_array(value.to_numpy() if ndim == 2 and hasattr(value, "columns") else value, name)
     if isinstance(array, jax.core.Tracer):
         raise ValueError(f"{name} is traced, but this function is eager: call it outside jit, vmap and grad")
     array = np.asarray(array, float)

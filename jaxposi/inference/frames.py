@@ -1,4 +1,4 @@
-"""Results as pandas data frames."""
+"""Results as tables: pandas data frames, or text."""
 
 from typing import Any
 
@@ -16,3 +16,12 @@ def data_frame(**columns: Any) -> Any:
     shape = arrays[0].shape
     index = pandas.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
     return pandas.DataFrame({name: array.ravel() for name, array in zip(columns, arrays, strict=True)}, index)
+
+
+def as_text(**columns: np.ndarray) -> str:
+    cells = [
+        [name, *(f"{value:.4g}" if column.dtype.kind == "f" else str(value) for value in column)]
+        for name, column in columns.items()
+    ]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
+    return "\n".join("  ".join(line) for line in zip(*padded, strict=True))

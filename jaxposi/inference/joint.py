@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxposi.inference.acceptance import acceptance_parts, log_selection_probability
+from jaxposi.inference.acceptance import RegionMass
 from jaxposi.inference.tilts import Likelihood
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics import normal
+from jaxposi.numerics.elementary import log
 from jaxposi.numerics.jobs import RowJob
-from jaxposi.numerics.moments import log_total
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape
 from jaxposi.numerics.rows import map_rows
 
@@ -47,31 +47,17 @@ class _TruncatedLikelihood(RowJob):
     def core(self, rows: _Point, shared: Any) -> Array:
         z, t = rows.b / rows.se, rows.beta / rows.se
         tilt = Likelihood(z, *rows.rule.finite_bounds(z), rows.rule.inside)
-        log_density = tilt.envelope(t) + jnp.log(tilt.factor(t) / rows.se) - normal.LOG_SQRT_2PI
+        log_density = tilt.envelope(t) + log(tilt.factor(t) / rows.se) - normal.LOG_SQRT_2PI
         return rows.or_nan(jnp.where(rows.rule.contains(z), log_density, -jnp.inf))
 
 
 @dataclasses.dataclass(frozen=True)
-class _PriorJob(RowJob):
+class _AdjustedPrior(RowJob):
     is_fixed: bool
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
 
-
-class _LogNormaliser(_PriorJob):
-    """The prior's whole mass, or for the random kind the part of it that gets selected."""
-
-    def core(self, rows: _Point, shared: Prior) -> Array:
-        parts = acceptance_parts(shared, *rows.rule.finite_bounds(rows.se), rows.se)
-        log_mass = log_total(parts.exponent, parts.factor)
-        return log_mass if self.is_fixed else log_mass + log_selection_probability(parts, rows.rule)
-
-    def fanout(self, shared: Prior) -> int:
-        return 64
-
-
-class _AdjustedPrior(_PriorJob):
     def core(self, rows: tuple[_Point, Array], shared: Prior) -> Array:
         point, log_normaliser = rows
         unit = point.se if shared.units == "z" else 1
@@ -90,7 +76,8 @@ def _log_density(point: _Point, prior: Prior, kind: str) -> Array:
     check_prior(prior, kind)
     is_fixed, log_normaliser = kind == "fixed", 0.0
     if not is_fixed or not prior.is_normalised:
-        log_normaliser = map_rows(_LogNormaliser(is_fixed), _Point(point.rule, point.se), prior)
+        # The prior's whole mass, or for the random kind the part of it that gets selected.
+        log_normaliser = map_rows(RegionMass(), (as_rule(0.0) if is_fixed else point.rule, point.se), prior)
     return map_rows(_AdjustedPrior(is_fixed), (point, log_normaliser), prior)
 
 

@@ -6,6 +6,7 @@ from jax import lax
 
 from jaxposi.inference.integrand import Integrand, Window
 from jaxposi.numerics import quadrature
+from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero, mix, relative_to
 from jaxposi.numerics.precision import Array, by_precision
 
@@ -20,7 +21,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
         t = quadrature.panel_nodes(left, right, points)
         exponent, half = integrand.exponent_change(peak, t), (right - left) / 2
         if trusted:
-            top, heights = jnp.zeros_like(half), jnp.exp(exponent)
+            top, heights = jnp.zeros_like(half), exp(exponent)
         else:
             exponent = jnp.where(half > 0, exponent, -jnp.inf)
             top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)

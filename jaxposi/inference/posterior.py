@@ -1,31 +1,34 @@
 """The selection-adjusted posterior."""
 
+import math
 import numbers
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 
 from jaxposi.inference import summaries
-from jaxposi.inference.frames import data_frame
+from jaxposi.inference.frames import as_text, data_frame
 from jaxposi.inference.integrators import GaussHermite, Integrator
 from jaxposi.model.priors import NormalMixture, Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
+from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
     array_module,
     as_array,
+    as_probability,
     broadcast_shape,
     eager_float64,
-    is_known_true,
     to_working,
     uses_jax,
     working_dtype,
 )
-from jaxposi.numerics.pytree import Pytree, static
+from jaxposi.numerics.pytree import Pytree, is_readable, static
 from jaxposi.numerics.rows import map_rows
+
+_ROWS_SHOWN = 8
 
 
 class Posterior(Pytree):
@@ -88,12 +91,12 @@ class Posterior(Pytree):
 
     def ppf(self, q: Any) -> Array:
         """The least x with `cdf(x) ≥ q`. A point mass is the answer for a whole range of q."""
-        return self._summarise(summaries.Quantile, q=_normal_score(_probability(q, "q")))
+        return self._summarise(summaries.Quantile, q=normal_score(as_probability(q, "q")))
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)`, with at most `(1 - level) / 2` of the probability beyond each end."""
         # Each end turns sharply in a different place, so two tables cost half of what one for both does.
-        score = _half_width_score(_probability(level, "level"))
+        score = _half_width_score(as_probability(level, "level"))
         return self._summarise(summaries.Quantile, level=-score), self._summarise(
             summaries.Quantile, level=score
         )
@@ -128,6 +131,25 @@ class Posterior(Pytree):
             post_upper=upper,
             lfsr=self.lfsr(),
         )
+
+    def __str__(self) -> str:
+        """The first few rows, with their means and standard deviations."""
+        if not all(map(is_readable, jax.tree.leaves(self))):
+            return repr(self)
+        shape, size = self.shape, math.prod(self.shape)
+        first = np.unravel_index(np.arange(min(size, _ROWS_SHOWN)), shape or (1,))
+        b, se, rule = jax.tree.map(
+            lambda leaf: np.asarray(array_module(leaf).broadcast_to(leaf, shape or (1,))[first]),
+            (self.b, self.se, self.selection),
+        )
+        head = Posterior(b, se, rule, jax.device_get(self.prior), self.kind, self.integrator)
+        mean, var = head.moments()
+        table = as_text(b=b, se=se, **vars(rule), selected=head.selected, post_mean=mean, post_sd=var**0.5)
+        rest = f"\n... and {size - len(b):,} more; see to_frame()" if size > len(b) else ""
+        return f"Posterior of the {self.kind} kind, shape {shape}\n{table}{rest}"
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
 
     def _summarise(self, summary: type[summaries.Summary], **argument: Array) -> Any:
         shape = broadcast_shape(b=self.b, se=self.se, selection=self.selection, **argument)
@@ -165,19 +187,8 @@ def _root_with_finite_slope(var: Array) -> Array:
     return jnp.where(var == 0, 0, jnp.sqrt(jnp.where(var == 0, 1, var)))
 
 
-def _probability(value: Any, name: str) -> Array:
-    value = as_array(value, name)
-    if is_known_true((value < 0) | (value > 1) | (value != value) & (value.ndim == 0)):
-        raise ValueError(f"{name} must lie between 0 and 1")
-    return value
-
-
-def _normal_score(q: Array) -> Array:
-    return jax.scipy.special.ndtri(q * 1.0) if uses_jax(q) else scipy.special.ndtri(q.astype(float))
-
-
 def _half_width_score(level: Array) -> Array:
-    return array_module(level).where(level < 0, np.nan, -_normal_score(as_array((1 - level) / 2, "level")))
+    return array_module(level).where(level < 0, np.nan, -normal_score(as_array((1 - level) / 2, "level")))
 
 
 def normal_draws(key: Array, n: int, shape: tuple[int, ...], inputs: Any) -> Array:

@@ -8,7 +8,7 @@ from jax import lax
 from jaxposi.inference.integrand import Integrand, Window
 from jaxposi.inference.tilts import Likelihood
 from jaxposi.numerics import trapezoid
-from jaxposi.numerics.exponential import exp
+from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero
 from jaxposi.numerics.precision import Array, by_precision
 

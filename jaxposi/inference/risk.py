@@ -47,6 +47,12 @@ class Setting(NamedTuple):
     cost: Array
 
 
+def false_sign_rate(log_rate: Array) -> Array:
+    """The log is held above that of the smallest float, which stands for zero."""
+    rate = jnp.exp(log_rate)
+    return jnp.where(rate < 4 * jnp.finfo(rate.dtype).tiny, 0, rate)
+
+
 @dataclasses.dataclass(frozen=True)
 class RiskJob(RowJob):
     is_adjusted: bool
@@ -75,12 +81,10 @@ class RiskJob(RowJob):
     def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Risk:
         log_probability, missed, error, log_false_sign = values
         square = rows.se**2 if shared.prior.units == "effect" else 1
-        probability, false_sign = jnp.exp(log_probability), jnp.exp(log_false_sign)
-        probability = jnp.where(log_probability == -jnp.inf, 0, probability)
-        false_sign = jnp.where(false_sign < 2 * jnp.finfo(error.dtype).tiny, 0, false_sign)
+        probability = jnp.where(log_probability == -jnp.inf, 0, jnp.exp(log_probability))
         cost = jnp.where(rows.cost >= 0, rows.cost, jnp.nan)
         total = missed * square + probability * (error * square + cost)
-        return Risk(probability, missed * square, error * square, total, false_sign)
+        return Risk(probability, missed * square, error * square, total, false_sign_rate(log_false_sign))
 
     def accepts(self, shared: Loss) -> Array:
         return shared.prior.is_valid()

@@ -4,13 +4,14 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from jaxposi.inference.acceptance import acceptance_parts
+from jaxposi.inference.acceptance import RegionMass
 from jaxposi.inference.posterior import normal_draws
 from jaxposi.inference.tilted import Tilted, integration_cost
 from jaxposi.inference.tilts import Acceptance
 from jaxposi.model.priors import Prior, check_prior
-from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.rules import Between, Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision
@@ -71,26 +72,15 @@ class _Effect(RowJob):
         return coordinates._replace(se=jnp.exp(coordinates.se), is_upper=branch.astype(coordinates.se.dtype))
 
 
-class _UpperShare(RowJob):
-    """The log odds that a selected z is in the upper tail, under the random kind."""
-
-    def core(self, rows: tuple[Rule, Array], shared: Prior) -> Array:
-        rule, se = rows
-        below, _, above = acceptance_parts(shared, *rule.finite_bounds(se), se).log_mass
-        return above - below
-
-    def fanout(self, shared: Prior) -> int:
-        return 64
-
-
 class _Tail(RowJob):
-    """Picks a tail, at given log odds or else at those that the effect t implies."""
+    """Picks a tail: by the given log masses of the two, or else by their chances under the effect t."""
 
-    def core(self, rows: tuple[Rule, Array, Array, Array], shared: Any) -> Array:
-        rule, score, log_odds, t = rows
-        if log_odds is None:
+    def core(self, rows: tuple[Rule, Array, Any, Array], shared: Any) -> Array:
+        rule, score, log_masses, t = rows
+        if log_masses is None:
             lower, upper = rule.finite_bounds(t)
-            log_odds = normal.log_tail(upper - t) - normal.log_tail(t - lower)
+            log_masses = normal.log_tail(t - lower), normal.log_tail(upper - t)
+        log_odds = log_masses[1] - log_masses[0]
         return (normal.log_tail(score) - normal.log_tail(-score) < log_odds).astype(score.dtype)
 
 
@@ -141,6 +131,9 @@ def simulate(
         t = map_rows(_Effect(True), _Draw(as_rule(0.0), se, 0.0, of_effect), prior)
         is_upper = map_rows(_Tail(), (rule, of_tail, None, t))
     else:
-        is_upper = map_rows(_Tail(), (rule, of_tail, map_rows(_UpperShare(), (rule, se), prior), None))
+        lower, upper = rule.bounds()
+        tails = [Between(-np.inf, lower), Between(upper, np.inf)]
+        log_masses = [map_rows(RegionMass(), (tail, se), prior) for tail in tails]
+        is_upper = map_rows(_Tail(), (rule, of_tail, log_masses, None))
         t = map_rows(_Effect(False), _Draw(rule, se, is_upper, of_effect), prior)
     return map_rows(_Estimate(), (_Draw(rule, se, is_upper, of_estimate), t))

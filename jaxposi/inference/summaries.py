@@ -11,6 +11,7 @@ from jaxposi.inference.tilted import Tilted, has_closed_form, integration_cost
 from jaxposi.inference.tilts import Likelihood, Unadjusted
 from jaxposi.model.priors import NormalMixture, Prior
 from jaxposi.model.rules import Rule, TwoSided
+from jaxposi.numerics.elementary import log
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import common_scale, mix
 from jaxposi.numerics.precision import Array, by_precision
@@ -92,7 +93,7 @@ class Summary(RowJob):
         warped = jnp.where(
             rows.is_usable() & (gap <= _REACH), gap * (room + _KNEE) / (room * (gap + _KNEE)), jnp.nan
         )
-        return 2 * jnp.int32(inside) + jnp.int32(at_upper), rows._replace(b=warped, se=jnp.log(rows.se))
+        return 2 * jnp.int32(inside) + jnp.int32(at_upper), rows._replace(b=warped, se=log(rows.se))
 
     def from_chart(self, branch: Array, coordinates: Row) -> Row:
         warped, se = coordinates.b, jnp.exp(coordinates.se)

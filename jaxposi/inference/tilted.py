@@ -142,18 +142,21 @@ class Tilted(NamedTuple):
         is_upper = score > 0
         sign = jnp.where(is_upper, -1, 1).astype(score.dtype)
         log_wanted = normal.log_tail(-sign * score) + whole.log_mass
-        # A tail that holds the tilt's poles is slow to integrate, so it is found as the whole less the rest.
+        spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20
+        # A tail that holds the tilt's poles is slow to integrate, so it is taken as the whole less the rest.
+        # That loses digits, which can be spared at ordinary levels and where the density is not low.
         is_slow = isinstance(self.tilt, Likelihood) and self.prior.smoothness == "quadratic"
-        may_subtract = (jnp.abs(score) < 2.9) & is_slow & by_precision(score, True, False)
+        may_subtract = (jnp.abs(score) < 2.9) & by_precision(score, is_slow, False)
+        least_log_density = whole.log_mass + jnp.log(2e-3 / jnp.maximum(spread, 1))
 
         def excess(t: Array) -> tuple[Array, Array]:
-            side = jnp.where(may_subtract, t >= self.tilt.nearest_pole()[0], is_upper)
-            log_tail = self.log_tail(t, side)
-            rest = jnp.maximum(1 - jnp.exp(log_tail - whole.log_mass), 1e-12)
-            log_tail = jnp.where(side == is_upper, log_tail, whole.log_mass + jnp.log(rest))
-            return sign * (log_tail - log_wanted), jnp.exp(self.log_density(t) - log_tail)
+            log_density, past_poles = self.log_density(t), t >= self.tilt.nearest_pole()[0]
+            subtracts = may_subtract & (log_density > least_log_density) & (past_poles != is_upper)
+            log_part = self.log_tail(t, is_upper ^ subtracts)
+            rest = jnp.maximum(1 - jnp.exp(log_part - whole.log_mass), 1e-12)
+            log_tail = jnp.where(subtracts, whole.log_mass + jnp.log(rest), log_part)
+            return sign * (log_tail - log_wanted), jnp.exp(log_density - log_tail)
 
-        spread = jnp.nan_to_num(jnp.sqrt(whole.var), nan=1.0) + 1e-20
         start = jnp.nan_to_num(whole.mean) + spread * score
         return find_root(excess, start, spread, jumps=self.pieces().loc)
 

@@ -112,7 +112,8 @@ class Unadjusted(NamedTuple):
     def factor(self, t: Array) -> Array:
         return jnp.ones_like(t)
 
-    factor_at_nodes = factor
+    def factor_at_nodes(self, t: Array) -> Array:
+        return self.factor(t)
 
     def zones(self) -> Zones:
         return _zones([self.z], [self.z, self.z], [True, True])
@@ -146,7 +147,8 @@ class Acceptance(NamedTuple):
     def factor(self, t: Array) -> Array:
         return normal.region_factor(t, self.lower, self.upper, True)
 
-    factor_at_nodes = factor
+    def factor_at_nodes(self, t: Array) -> Array:
+        return self.factor(t)
 
     def zones(self) -> Zones:
         return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.risk import Risk, as_cost, as_loss
+from jaxposi.inference.risk import Risk, as_cost, as_loss, false_sign_rate
 from jaxposi.inference.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
 from jaxposi.inference.selected_errors import Loss
 from jaxposi.model.priors import Prior
@@ -112,14 +112,12 @@ def _finish(side: str, optimizer: Any, panel: Panel, log_limit: Array) -> Tuning
 
     failed = jnp.isnan(panel.curve.total).any()
     chosen = Curve(*(jnp.where(failed, jnp.nan, field[choice]) for field in options))
-    false_sign = jnp.exp(chosen.log_false_sign)
-    false_sign = jnp.where(false_sign < 4 * jnp.finfo(x.dtype).tiny, 0, false_sign)
     risk = Risk(
         jnp.exp(chosen.log_probability),
         chosen.selection_error,
         chosen.estimation_error,
         chosen.total,
-        false_sign,
+        false_sign_rate(chosen.log_false_sign),
     )
     threshold = jnp.where(failed, jnp.nan, cuts[choice])
     return Tuning(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 
+from jaxposi.numerics.elementary import log
 from jaxposi.numerics.moments import log_total
 from jaxposi.numerics.normal import LOG_SQRT_2PI
 from jaxposi.numerics.precision import Array, array_module, as_array, by_precision, is_known_true, uses_jax
@@ -81,6 +82,8 @@ class Prior(Pytree):
         fields = jnp.broadcast_arrays(
             *(jnp.atleast_1d(jnp.asarray(field, like.dtype)) for field in self._pieces())
         )
+        if fields[0].shape != (self.piece_count(),):
+            raise ValueError("prior holds a batch of priors, as jax.vmap returns: use it inside jax.vmap")
         return Pieces(*(field.reshape(-1, *[1] * like.ndim) for field in fields))
 
     def piece_count(self) -> int:
@@ -242,14 +245,12 @@ class StudentT(Prior):
 
     def log_shape(self, x: Array) -> Array:
         df = jnp.asarray(self.df, x.dtype)
-        # XLA's log1p takes three times as long as this, and would be most of a posterior's cost.
+        # XLA's log1p takes several times as long as this, and would be most of a posterior's cost.
         y = x * x * (1 / df)
         is_small = y < by_precision(x, 1e-4, 0.02)
         small = jnp.where(is_small, y, 0)
         return (
-            -(df + 1)
-            / 2
-            * jnp.where(is_small, small * (1 - small * (1 / 2 - small * (1 / 3))), jnp.log(1 + y))
+            -(df + 1) / 2 * jnp.where(is_small, small * (1 - small * (1 / 2 - small * (1 / 3))), log(1 + y))
         )
 
 

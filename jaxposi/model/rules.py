@@ -2,13 +2,11 @@
 
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape, is_known_true, uses_jax
+from jaxposi.numerics.precision import Array, as_array, as_probability, broadcast_shape, is_known_true
 from jaxposi.numerics.pytree import Pytree
 
 
@@ -130,9 +128,4 @@ def threshold_from_p(p: Any) -> Array:
     >>> round(float(threshold_from_p(0.05)), 6)
     1.959964
     """
-    p = as_array(p, "p")
-    if is_known_true((p < 0) | (p > 1) | (p != p) & (p.ndim == 0)):
-        raise ValueError("p must lie between 0 and 1")
-    if uses_jax(p):
-        return 0 - jax.scipy.special.ndtri(p / 2)
-    return 0 - scipy.special.ndtri(p.astype(float) / 2)
+    return 0 - normal.normal_score(as_probability(p, "p") / 2)

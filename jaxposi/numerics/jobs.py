@@ -44,7 +44,7 @@ class RowJob:
     # A job that states a cost also says how to tabulate it.
 
     def tolerance(self, values: Any, rows: Any) -> Any:
-        """The error that a table may make in each of the core's values."""
+        """The error that a table may make in each of the core's values. The last axis runs over one cell."""
         raise NotImplementedError
 
     def width(self) -> int:
@@ -149,7 +149,7 @@ class WithPartials(RowJob):
 
     def tolerance(self, values: Any, rows: Any) -> Any:
         # The values decide how fine the table is. The partials vary on the same scales, so they need
-        # only a loose check, relative to the largest in the batch since they cross zero.
+        # only a loose check, relative to the largest in the cell since they cross zero.
         def loose(of_value: Array, partial: Array) -> Array:
             largest = jnp.where(jnp.isfinite(partial), jnp.abs(partial), 0).max(-1, keepdims=True)
             return 30 * of_value + by_precision(partial, 1e-6, 1e-3) * largest

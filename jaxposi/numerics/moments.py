@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.precision import Array, by_precision
 
 
@@ -59,7 +60,7 @@ def relative_to(exponent: Array, top: Array) -> Array:
     difference = exponent - top
     is_noise = jnp.abs(difference) <= 2 * jnp.finfo(top.dtype).eps * jnp.abs(top)
     difference = jnp.where(is_noise, zero_with_slope(exponent), difference)
-    return jnp.exp(jnp.minimum(difference, by_precision(top, 300.0, 40.0)))
+    return exp(jnp.minimum(difference, by_precision(top, 300.0, 40.0)))
 
 
 def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
@@ -72,7 +73,7 @@ def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
 def log_total(exponent: Array, factor: Array) -> Array:
     """The log of the summed masses along the leading axis."""
     top, masses = common_scale(exponent, factor)
-    return top + jnp.log(_add_up(masses))
+    return top + log(_add_up(masses))
 
 
 def mix(parts: Moments) -> Moments:

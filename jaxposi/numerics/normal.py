@@ -9,12 +9,13 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.polynomial import chebyshev
-from scipy.special import erfcx
+from scipy.special import erfcx, ndtri
 
-from jaxposi.numerics.exponential import exp
+from jaxposi.numerics.elementary import exp, log, polynomial
 from jaxposi.numerics.partials import jvp_of_moving
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, by_precision, uses_jax
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _PIVOT = 5.0
@@ -32,14 +33,7 @@ def _scaled_tail_coefficients(degree: int) -> list[float]:
 def scaled_tail(x: Array) -> Array:
     """`Pr(Z ≥ x) * exp(x² / 2)` for x ≥ 0, as one polynomial in `(x - 5) / (x + 5)`."""
     inverse = 1 / (x + _PIVOT)
-    y = 1 - 2 * _PIVOT * inverse
-    square = y * y
-    coefficients = _scaled_tail_coefficients(by_precision(x, 19, 9))
-    # Two short Horner chains run side by side, where one long chain would wait on itself.
-    even, odd = coefficients[-2:]
-    for power in range(len(coefficients) - 4, -1, -2):
-        even, odd = even * square + coefficients[power], odd * square + coefficients[power + 1]
-    return (even + odd * y) * inverse
+    return polynomial(_scaled_tail_coefficients(by_precision(x, 19, 9)), 1 - 2 * _PIVOT * inverse) * inverse
 
 
 def tail_parts(x: Array) -> tuple[Array, Array]:
@@ -47,13 +41,20 @@ def tail_parts(x: Array) -> tuple[Array, Array]:
     x = finite_bound(x)
     upper = x > 0
     scaled, exponent = scaled_tail(jnp.where(upper, x, -x)), -x * x / 2
-    return jnp.where(upper, exponent, 0), jnp.where(upper, scaled, 1 - jnp.exp(exponent) * scaled)
+    return jnp.where(upper, exponent, 0), jnp.where(upper, scaled, 1 - exp(exponent) * scaled)
 
 
 def log_tail(x: Array) -> Array:
     """`log Pr(Z ≥ x)`."""
     exponent, factor = tail_parts(x)
-    return exponent + jnp.log(factor)
+    return exponent + log(factor)
+
+
+def normal_score(probability: Array) -> Array:
+    """The inverse of Φ, for NumPy and JAX callers alike."""
+    if uses_jax(probability):
+        return jax.scipy.special.ndtri(probability * 1.0)
+    return ndtri(np.asarray(probability, float))
 
 
 def far_away(like: Array) -> float:
@@ -126,4 +127,4 @@ def log_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
     """The log probability of an interval (if `inside`) or its complement under N(mean, 1)."""
     lower, upper = finite_bound(lower), finite_bound(upper)
     distance = nearest_in_region(mean, lower, upper, inside) - mean
-    return jnp.log(region_factor(mean, lower, upper, inside)) - distance * distance / 2
+    return log(region_factor(mean, lower, upper, inside)) - distance * distance / 2

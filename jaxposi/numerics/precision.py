@@ -16,6 +16,9 @@ def as_array(value: Any, name: str) -> Array:
     """`value` as a real array. JAX values stay in JAX, and large NumPy arrays are not copied."""
     if isinstance(value, list | tuple) and uses_jax(value):
         value = jnp.asarray(value)
+    if hasattr(value, "columns"):
+        # It would broadcast against a column into a square, and in silence.
+        raise ValueError(f"{name} is a data frame: pass one of its columns, or .to_numpy() for a matrix")
     if not isinstance(value, jax.Array):
         try:
             if np.ma.isMaskedArray(value):
@@ -34,6 +37,14 @@ def as_array(value: Any, name: str) -> Array:
             raise ValueError(f"{name} must be a number or an array of numbers: {error}") from None
     if value.dtype.kind in "cmM":
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    return value
+
+
+def as_probability(value: Any, name: str) -> Array:
+    """A NaN among many marks a missing value, but a lone one is a mistake."""
+    value = as_array(value, name)
+    if is_known_true((value < 0) | (value > 1) | (value != value) & (value.ndim == 0)):
+        raise ValueError(f"{name} must lie between 0 and 1")
     return value
 
 

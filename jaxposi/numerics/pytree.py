@@ -13,9 +13,15 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
+def is_readable(value: Any) -> bool:
+    """Whether this is an array whose values are known, and all on this machine."""
+    if isinstance(value, jax.Array):
+        return not isinstance(value, jax.core.Tracer) and value.is_fully_addressable
+    return isinstance(value, np.ndarray | np.generic)
+
+
 def _show(value: Any) -> str:
-    is_local = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and value.size <= 1000
-    if not (is_local or isinstance(value, np.ndarray | np.generic)):
+    if not is_readable(value) or (isinstance(value, jax.Array) and value.size > 1000):
         return repr(value)
     digits: Any = {"float_kind": "{:.6g}".format}
     return np.array2string(np.asarray(value), separator=", ", threshold=30, formatter=digits)

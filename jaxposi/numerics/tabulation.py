@@ -67,22 +67,26 @@ class _Fits(Pytree):
 def _fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> _Fits:
     """The polynomials through the core's values at `_rows_at_nodes`."""
     leaves, structure = jax.tree.flatten(values)
-    dtype, tolerances = leaves[0].dtype, job.tolerance(values, rows)
+    dtype = leaves[0].dtype
     rule = jax.tree.map(lambda matrix: jnp.asarray(matrix, dtype), stencil(dimensions))
     points = rule.points.shape[1]
 
-    def by_cell(tree: Any) -> Array:
-        stacked = jnp.concatenate([leaf.reshape(-1, leaf.shape[-1]) for leaf in jax.tree.leaves(tree)])
-        return stacked.reshape(len(stacked), -1, points)
+    def by_cell(leaf: Array) -> Array:
+        return leaf.reshape(*leaf.shape[:-1], -1, points) if leaf.ndim else leaf
+
+    def stacked(tree: Any) -> Array:
+        return jnp.concatenate([leaf.reshape(-1, *leaf.shape[-2:]) for leaf in jax.tree.leaves(tree)])
+
+    values, rows = jax.tree.map(by_cell, (values, rows))
+    allowed = stacked(job.tolerance(values, rows)).min(-1, keepdims=True) + jnp.finfo(dtype).tiny
 
     # Taking out a cell's first value keeps a constant exact, and spares float32 a large offset.
-    values = by_cell(values)
+    values = stacked(values)
     offset, exact = values[..., 0], lax.Precision.HIGHEST
     # The constant matrix goes on the left, since a CPU repacks the right operand in every call.
     series = jnp.tensordot(rule.to_chebyshev, (values - offset[..., None]).T, 1, precision=exact)
     coefficients = jnp.tensordot(rule.to_terms, series, 1, precision=exact).transpose(2, 0, 3, 1)
     coefficients = coefficients.at[:, -1, :, 0].add(offset.T)
-    allowed = by_cell(tolerances).min(-1, keepdims=True) + jnp.finfo(dtype).tiny
     errors = jnp.tensordot(rule.blame.T, jnp.abs(series), 1, precision=exact).T / allowed
     errors = jnp.where(jnp.isfinite(errors), errors, jnp.inf)
     worst = errors.sum(-1, keepdims=True)

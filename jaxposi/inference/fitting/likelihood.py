@@ -4,14 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxposi.inference.acceptance import acceptance_parts, selected_parts
+from jaxposi.inference.acceptance import log_region_mass
 from jaxposi.inference.fitting.shortfall import admitting_bounds, is_far_short
 from jaxposi.inference.summaries import Row, Summary
 from jaxposi.inference.tilted import Tilted
-from jaxposi.model.priors import NormalMixture, Prior, check_prior
+from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.moments import log_total
 from jaxposi.numerics.precision import Array, array_module, as_array, broadcast_shape, by_precision
 from jaxposi.numerics.rows import map_rows
 
@@ -31,13 +30,7 @@ class _LogMarginal(Summary):
     def _log_selected(self, posterior: Tilted, row: Row) -> Array:
         z, rule = row.b / row.se, as_rule(0.0) if row.rule is None else row.rule
         lower, upper, _ = admitting_bounds(z, *row.bounds(z), rule.inside)
-        if isinstance(posterior.prior, NormalMixture):
-            pieces = posterior.pieces()
-            spread = jnp.sqrt(1 + pieces.scale**2)
-            log_parts = normal.log_region(pieces.loc / spread, lower / spread, upper / spread, rule.inside)
-            return log_total(log_parts, jnp.broadcast_to(pieces.weight, log_parts.shape))
-        parts = acceptance_parts(posterior.prior, lower, upper, posterior.se)
-        return log_total(parts.exponent, jnp.where(selected_parts(rule, z), parts.factor, 0))
+        return log_region_mass(posterior.prior, lower, upper, rule.inside, posterior.se)
 
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
         z = jnp.broadcast_to(rows.b / rows.se, values.shape)
