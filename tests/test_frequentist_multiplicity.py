@@ -90,6 +90,7 @@ def test_bad_rows_are_left_out_under_jit_too():
         (lambda: fq.tukey_intervals([1.0], 1.0, 5), "two groups"),
         (lambda: fq.tukey_intervals([1.0, 2.0], 1.0, 0), "df"),
         (lambda: fq.bh([1.0, 2.0], q=0), "q must"),
+        (lambda: fq.bh(np.ones((3, 2)), q=[0.05, 0.1]), r"families \(3,\), q \(2,\)"),
         (lambda: fq.bh([1.0, 2.0], tests=1), "tests"),
         (lambda: fq.fcr_intervals([1.0, 2.0], [0, 2]), "indices"),
     ],

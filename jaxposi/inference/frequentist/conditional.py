@@ -110,7 +110,6 @@ class _Shortest(_Conditional):
 class _Pratt(_Conditional):
     """The core takes an unselected row to lie on the threshold, since a table cannot hold NaN."""
 
-    nanoseconds = 2000.0
     is_smooth = False
 
     def solve(self, z: Array, alpha: Array, row: Row) -> tuple[Array, Array]:

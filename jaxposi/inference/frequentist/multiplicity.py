@@ -54,16 +54,17 @@ def _count_usable(xp: Any, b: Array, se: Array) -> Array:
     return xp.maximum(xp.atleast_1d(_usable(xp, b, se)[0]).sum(-1), 1).astype(b.dtype)
 
 
-def _family_size(b: Array, se: Array, tests: Any) -> Array:
-    """m for each family. A traced `tests` that is too small becomes NaN."""
-    count = _count_usable(b, se)
+def _rate_and_size(b: Array, se: Array, q: Any, tests: Any) -> tuple[Array, Array]:
+    """q and m for each family. A traced one that is out of range becomes NaN."""
+    q, count = checked_rate(q, "q"), _count_usable(b, se)
+    tests = None if tests is None else as_array(tests, "tests") * 1.0
+    broadcast_shape(families=count, q=q, tests=tests)
     if tests is None:
-        return count
-    tests = as_array(tests, "tests") * 1.0
+        return q, count
     is_valid = (tests >= count) & (tests < math.inf)
     if is_known_true(~is_valid):
         raise ValueError("tests must be finite, and at least the number of rows")
-    return array_module(is_valid).where(is_valid, tests, math.nan)
+    return q, array_module(is_valid).where(is_valid, tests, math.nan)
 
 
 def fwe_threshold(m: Any, alpha: Any = 0.05, method: str = "bonferroni") -> Array:
@@ -147,7 +148,7 @@ def bh(b: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None) -> Discoverie
     """
     b, se = as_array(b, "b"), as_array(se, "se")
     broadcast_shape(b=b, se=se)
-    return _step_up(b, se, checked_rate(q, "q"), _family_size(b, se, tests))
+    return _step_up(b, se, *_rate_and_size(b, se, q, tests))
 
 
 @_for_any_caller
@@ -184,7 +185,7 @@ def fcr_intervals(
     if is_known_true((selected != 0) & (selected != 1)):
         raise ValueError("selected must hold true or false for each row, not indices")
     b = array_module(b).broadcast_to(b, shape)
-    return _selected_intervals(b, selected, se, checked_rate(q, "q"), _family_size(b, se, tests))
+    return _selected_intervals(b, selected, se, *_rate_and_size(b, se, q, tests))
 
 
 @_for_any_caller
