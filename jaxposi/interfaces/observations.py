@@ -18,7 +18,7 @@ class NamedMatrix:
     values: np.ndarray
     columns: list[str]
 
-    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+    def to_numpy(self) -> np.ndarray:
         return self.values
 
 
