@@ -4,6 +4,7 @@ import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,7 +74,7 @@ def test_the_stated_error_is_the_spread_over_seeds():
     X = np.random.default_rng(1).normal(size=(9, 6))
     constants = [fq.posi_constant(X, draws=300, seed=seed) for seed in range(60)]
     assert np.std(constants) == pytest.approx(np.mean([k.standard_error for k in constants]), rel=0.25)
-    assert fq.posi_constant(X, draws=300, seed=0) == constants[0]
+    assert fq.posi_constant(pd.DataFrame(X), draws=300, seed=0) == constants[0]
 
 
 def test_refusals_say_what_to_do():

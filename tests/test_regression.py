@@ -179,7 +179,7 @@ def test_jax_input_gives_jax_output_and_a_tracer_is_refused(frame):
 
 
 def test_an_empty_model(frame):
-    fit = jp.regression(*frame, jp.Screen(100), SPARSE, kind="fixed")
+    fit = jp.regression(frame[0], frame[1].to_frame(), jp.Screen(100), SPARSE, kind="fixed")
     assert fit.model.shape == fit.mean().shape == fit.interval()[0].shape == (0,)
     assert "No column was selected" in repr(fit.summary())
     assert fit.summary().to_frame().empty

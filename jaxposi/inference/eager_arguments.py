@@ -8,9 +8,16 @@ import numpy as np
 from jaxposi.numerics.precision import as_array
 
 
+def without_frame(value: Any) -> Any:
+    """A data frame's values, for an argument that may be one."""
+    if not hasattr(value, "columns"):
+        return value
+    return value.to_numpy() if hasattr(value, "to_numpy") else np.asarray(value)
+
+
 def eager_array(value: Any, name: str, *, ndim: int | None = None, finite: bool = True) -> np.ndarray:
     """`value` as a float64 array on the host."""
-    array = as_array(value.to_numpy() if ndim == 2 and hasattr(value, "columns") else value, name)
+    array = as_array(value, name)
     if isinstance(array, jax.core.Tracer):
         raise ValueError(f"{name} is traced, but this function is eager: call it outside jit, vmap and grad")
     array = np.asarray(array, float)

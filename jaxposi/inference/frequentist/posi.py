@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxposi.inference.eager_arguments import degrees_of_freedom, eager_array, fraction, whole_number
+from jaxposi.inference.eager_arguments import (
+    degrees_of_freedom,
+    eager_array,
+    fraction,
+    whole_number,
+    without_frame,
+)
 from jaxposi.inference.frequentist import submodels
 
 # Nanoseconds by the searches' own rough estimates: what the default spends, and the most we accept.
@@ -78,7 +84,7 @@ def scheffe_bound(rank: int, level: float, df: float) -> float:
 
 def _reduced_design(X: Any) -> np.ndarray:
     """The nonzero columns at unit length, in a basis of their span."""
-    X = eager_array(X, "X")
+    X = eager_array(without_frame(X), "X")
     X = X[:, None] if X.ndim == 1 else X
     if X.ndim != 2 or not X.any():
         raise ValueError(f"X must be a matrix with a nonzero column, but has shape {X.shape} or is all zero")

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxposi.inference.eager_arguments import eager_array, whole_number
+from jaxposi.inference.eager_arguments import eager_array, whole_number, without_frame
 
 
 def read_matrix(X: Any) -> tuple[np.ndarray, list[str]]:
     """An array or a data frame as finite float64, and its column names."""
     names = [str(name) for name in getattr(X, "columns", ())]
     try:
-        matrix = eager_array(X, "X", finite=False)
+        matrix = eager_array(without_frame(X), "X", finite=False)
     except ValueError:
         for label in getattr(X, "columns", ()):
             eager_array(X[label], f"X's column {label!r}", finite=False)
@@ -28,7 +28,7 @@ def read_matrix(X: Any) -> tuple[np.ndarray, list[str]]:
 
 
 def read_response(y: Any, rows: int) -> np.ndarray:
-    y = eager_array(y, "y")
+    y = eager_array(without_frame(y), "y")
     if y.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y must have one value for each of X's {rows} rows, but has shape {y.shape}")
     return y.ravel()
