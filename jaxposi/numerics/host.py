@@ -1,13 +1,14 @@
 """Runs a job over NumPy arrays. Tiles have a few fixed sizes, so a new length does not recompile."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxposi.numerics import tiles
-from jaxposi.numerics.host_tiles import fill_by_tiles, pick_rows, read_tile
+from jaxposi.numerics.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
 from jaxposi.numerics.jobs import RowJob, run_direct
 from jaxposi.numerics.precision import eager_float64, to_working
 
@@ -37,9 +38,13 @@ def _map_direct(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], bat
 def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
     size = math.prod(shape)
     # Threads share out the tiles here, so each look-up can be small enough to stay in a core's cache.
-    plan = plan._replace(tile=min(plan.tile, 4 * plan.stride), stride=plan.stride // 4)
+    plan = plan._replace(stride=plan.stride // 4)
     sample = to_working(pick_rows(rows, shape, tiles.sample_rows(plan, size)), np.dtype(float))
-    with eager_float64():
+    with ThreadPoolExecutor(1) as aside, eager_float64():
+        # A first call then compiles the program for the missing rows while it compiles the table's.
+        aside.submit(
+            _map_direct, job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch, False
+        )
         table = _prepare_table(job, plan, sample, shared, np.float64(size))
         shared = jax.device_put(shared)
 
@@ -51,7 +56,10 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
 
         return _from_table(job, plan, table, jax.tree.map(read, rows), shared)
 
-    results, missing = fill_by_tiles(run, size, plan.tile)
+    # After the first, tiles start where JAX can read the largest input in place.
+    results, missing = fill_by_tiles(
+        run, size, plan.tile, overlap=misalignment(max(jax.tree.leaves(rows), key=np.size))
+    )
     for start in range(0, size, _ROWS_BETWEEN_PATCHES):
         chosen = start + np.flatnonzero(missing[start : start + _ROWS_BETWEEN_PATCHES])
         if chosen.size:

@@ -1,6 +1,7 @@
 """Cuts NumPy arrays into tiles of one size, and gathers the results of threads that work on them."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,16 +14,24 @@ from jaxposi.numerics.precision import eager_float64
 _MAX_THREADS = 16
 
 
+def misalignment(array: np.ndarray) -> int:
+    """How many float64 numbers past a 64-byte boundary the array starts. JAX copies it unless none."""
+    return array.__array_interface__["data"][0] % 64 // 8
+
+
 def read_tile(array: np.ndarray, shape: tuple[int, ...], start: int, stop: int, tile: int) -> np.ndarray:
     """Rows `start` to `stop` of the broadcast array as float64, the last repeated to fill the tile."""
-    # JAX takes a buffer without copying it if it starts on a 64-byte boundary.
+    is_in_order = array.shape == shape and (array.ndim == 1 or array.flags.c_contiguous)
+    own = array.reshape(-1)[start:stop] if is_in_order else None
+    if own is not None and own.size == tile and own.dtype == float and not misalignment(own):
+        return own
     spare = np.empty(tile + 8)
-    out = spare[-spare.__array_interface__["data"][0] % 64 // 8 :][:tile]
+    out = spare[8 - misalignment(spare) :][:tile]
     if array.size == 1:
         out[:] = array.reshape(())
         return out
-    if array.shape == shape and (array.ndim == 1 or array.flags.c_contiguous):
-        out[: stop - start] = array.reshape(-1)[start:stop]
+    if own is not None:
+        out[: stop - start] = own
     else:
         _copy_range(np.broadcast_to(array, shape), start, out[: stop - start])
     out[stop - start :] = out[stop - start - 1]
@@ -52,33 +61,37 @@ def pick_rows(rows: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
     )
 
 
-def _in_threads(work: Callable[[int], Any], starts: range) -> list[Any]:
+def _in_threads(work: Callable[[int], None], starts: list[int]) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))
     try:
-        return list(pool.map(work, starts))
+        list(pool.map(work, starts))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def fill_by_tiles(run: Callable[[int, int], Any], size: int, tile: int, threaded: bool = True) -> Any:
-    """NumPy arrays of `size` rows, from `run(start, stop)` on each tile."""
+def fill_by_tiles(
+    run: Callable[[int, int], Any], size: int, tile: int, threaded: bool = True, overlap: int = 0
+) -> Any:
+    """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap."""
+    results, allocating = None, threading.Lock()
 
-    def values_from(start: int) -> Any:
+    def store(start: int) -> None:
+        nonlocal results
         stop = min(start + tile, size)
         with eager_float64():
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[..., : stop - start], run(start, stop))
-
-    def store(start: int, values: Any) -> None:
+            values = jax.tree.map(np.asarray, run(start, stop))
+        with allocating:
+            if results is None:
+                results = jax.tree.map(lambda leaf: np.empty((*leaf.shape[:-1], size), leaf.dtype), values)
         for result, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(values), strict=True):
-            result[..., start : start + tile] = leaf
+            result[..., start:stop] = leaf[..., : stop - start]
 
-    first = values_from(0)
-    results = jax.tree.map(lambda leaf: np.empty((*leaf.shape[:-1], size), leaf.dtype), first)
-    store(0, first)
-    if threaded and size > 2 * tile:
-        _in_threads(lambda start: store(start, values_from(start)), range(tile, size, tile))
+    # The overlap must not cost a tile more.
+    starts = [0, *range(tile - min(overlap, -size % tile), size, tile)] if size > tile else [0]
+    if threaded and len(starts) > 1:
+        _in_threads(store, starts)
     else:
-        for start in range(tile, size, tile):
-            store(start, values_from(start))
+        for start in starts:
+            store(start)
     return results

@@ -15,7 +15,7 @@ from jaxposi.numerics.precision import Array
 from jaxposi.numerics.table import BINS, Table, chart_axes, look_up
 from jaxposi.numerics.tabulation import build_table
 
-# A table is built once it would save this much time.
+# A table is built once it would save this much of a CPU's time.
 _WORTH_A_TABLE_NS = 1e8
 _LOOK_UP_NS = {1: 8, 2: 15, 3: 60}
 # By the number of axes: with fewer rows, a table has about as many nodes as there are rows.
@@ -40,14 +40,11 @@ def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
     # A CPU wants intermediates that fit its cache. An accelerator wants enough to fill it.
     scale = 1 if jax.default_backend() == "cpu" else 256
     batch, cost = _power_of_two(scale * 2**15 / job.fanout(shared)), job.cost(shared)
-    if size * cost >= _WORTH_A_TABLE_NS:
+    worth = scale * _WORTH_A_TABLE_NS
+    if size * cost >= worth:
         leaves, structure = jax.tree.flatten(rows)
         axes = _count_axes(job, structure, tuple(np.size(leaf) > 1 for leaf in leaves))
-        if (
-            axes in BINS
-            and size >= _FEWEST_ROWS[axes]
-            and size * (cost - _LOOK_UP_NS[axes]) >= _WORTH_A_TABLE_NS
-        ):
+        if axes in BINS and size >= _FEWEST_ROWS[axes] and size * (cost - _LOOK_UP_NS[axes]) >= worth:
             # Tiles come in few sizes, each 8 times the last, so that few need compiling.
             tile = min(scale * 2**18, WORD * 8 ** int(math.log2(size / WORD) / 3))
             return Plan(
