@@ -15,7 +15,7 @@ from jaxposi.model.rules import Between, Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision
-from jaxposi.numerics.roots import find_root, with_slope
+from jaxposi.numerics.roots import find_root
 from jaxposi.numerics.rows import map_rows
 
 
@@ -92,14 +92,15 @@ class _Estimate(RowJob):
         (lower, upper), from_top = draw.interval(), draw.score > 0
         log_wanted = normal.log_tail(jnp.abs(draw.score)) + normal.log_region(t, lower, upper, True)
 
-        def excess(z: Array) -> Array:
+        def excess(z: Array) -> tuple[Array, Array]:
             log_part = normal.log_region(
                 t, jnp.where(from_top, z, lower), jnp.where(from_top, upper, z), True
             )
-            return jnp.where(from_top, log_wanted - log_part, log_part - log_wanted)
+            slope = jnp.exp(-((z - t) ** 2) / 2 - normal.LOG_SQRT_2PI - log_part)
+            return jnp.where(from_top, log_wanted - log_part, log_part - log_wanted), slope
 
         scale = jnp.minimum(1 / (1 + jnp.abs(jnp.clip(t, lower, upper) - t)), (upper - lower) / 2)
-        z = find_root(with_slope(excess), jnp.clip(t, lower + scale, upper - scale), scale, lower, upper)
+        z = find_root(excess, jnp.clip(t, lower + scale, upper - scale), scale, lower, upper)
         usable = draw.rule.is_valid() & ~draw.rule.selects_nothing() & (draw.se > 0) & jnp.isfinite(draw.se)
         # Rounding must not carry b / se back across the bound.
         margin = 4 * jnp.finfo(z.dtype).eps * jnp.abs(z)

@@ -85,7 +85,7 @@ class Summary(RowJob):
     def to_chart(self, rows: Row) -> tuple[Array, Row]:
         """The branch is the nearer bound and the side of it. The first axis is the warped gap to it."""
         z = rows.b / rows.se
-        z = jnp.broadcast_to(z, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(rows))))
+        z = jnp.broadcast_to(z, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves((z, rows.rule)))))
         (lower, upper), inside = rows.bounds(z), rows.is_inside(z)
         at_upper = z >= (lower + upper) / 2
         gap = jnp.abs(z - jnp.where(at_upper, upper, lower))
@@ -197,8 +197,11 @@ class _Normalised(_LogValued):
         return posterior.moments().log_mass
 
     def to_chart(self, rows: Row) -> tuple[Array, Row]:
-        branch, coordinates = super().to_chart(rows)
-        return branch, coordinates._replace(at=jax.tree.map(lambda at: jnp.zeros((), at.dtype), rows.at))
+        # The argument is no axis, but the table needs one even where nothing else varies.
+        b = jnp.broadcast_to(rows.b, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(rows))))
+        return super().to_chart(
+            rows._replace(b=b, at=jax.tree.map(lambda at: jnp.zeros((), at.dtype), rows.at))
+        )
 
     def posterior_for(self, log_mass: Array, rows: Row, prior: Prior) -> Tilted:
         return self.posterior(rows._replace(b=jnp.broadcast_to(rows.b, log_mass.shape)), prior)
@@ -242,10 +245,8 @@ class Mode(Quantile):
         # Climb from each piece's mean, each piece's centre and the estimate, and keep the highest peak.
         spread = jnp.nan_to_num(jnp.sqrt(parts.var), nan=1.0)
         starts = jnp.concatenate([jnp.nan_to_num(parts.mean), pieces.loc, (row.b / row.se)[None]])
-        steps = (
-            jnp.concatenate([spread, jnp.minimum(spread, pieces.scale), jnp.ones_like(spread[:1])]) / 2
-            + 1e-20
-        )
+        widths = jnp.concatenate([spread, jnp.minimum(spread, pieces.scale), jnp.ones_like(spread[:1])])
+        steps = jnp.where(widths > 0, widths / 2, 0.5)
         corners = posterior.corners()
         peaks = find_root(descent, jnp.clip(starts, first, last), steps, jumps=corners[:, None])
         nudge = 16 * jnp.finfo(peaks.dtype).eps * jnp.abs(peaks) + 1e-30

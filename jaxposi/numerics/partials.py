@@ -32,7 +32,9 @@ def _jvp_at(function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict
     """`jax.jvp` in the leaves at these positions only. Zeros for the rest would be computed with."""
     leaves, structure = jax.tree.flatten(inputs)
     return jax.jvp(
-        lambda moved: function(*structure.unflatten([moved.get(*pair) for pair in enumerate(leaves)])),
+        lambda moved: function(
+            *jax.tree.unflatten(structure, [moved.get(*pair) for pair in enumerate(leaves)])
+        ),
         ({index: leaves[index] for index in changes},),
         (changes,),
     )
