@@ -100,7 +100,12 @@ class _Estimate(RowJob):
             return jnp.where(from_top, log_wanted - log_part, log_part - log_wanted), slope
 
         scale = jnp.minimum(1 / (1 + jnp.abs(jnp.clip(t, lower, upper) - t)), (upper - lower) / 2)
-        z = find_root(excess, jnp.clip(t, lower + scale, upper - scale), scale, lower, upper)
+        # A draw close to a bound starts from where the density at the bound would put it.
+        end = jnp.where(from_top, upper, lower)
+        inset = jnp.exp(log_wanted + (end - t) ** 2 / 2 + normal.LOG_SQRT_2PI)
+        start = jnp.clip(t + draw.score, lower + scale, upper - scale)
+        start = jnp.where(inset < scale, end + jnp.where(from_top, -inset, inset), start)
+        z = find_root(excess, start, scale, lower, upper)
         usable = draw.rule.is_valid() & ~draw.rule.selects_nothing() & (draw.se > 0) & jnp.isfinite(draw.se)
         # Rounding must not carry b / se back across the bound.
         margin = 4 * jnp.finfo(z.dtype).eps * jnp.abs(z)
