@@ -2,24 +2,28 @@
 
 from jaxposi.inference.fitting.fit import fit
 from jaxposi.inference.fitting.likelihood import log_likelihood
-from jaxposi.inference.integrators import GaussHermite, Grid
 from jaxposi.inference.joint import (
     adjusted_prior_logpdf,
     joint_logpdf,
     selection_probability,
     truncated_logpdf,
 )
-from jaxposi.inference.posterior import Posterior, posterior
+from jaxposi.inference.kernel.integrators import GaussHermite, Grid
+from jaxposi.inference.posteriors.posterior import Posterior, posterior
 from jaxposi.inference.regression.diagnostics import ConvergenceError
 from jaxposi.inference.regression.fitting import regression
 from jaxposi.inference.regression.result import RegressionFit
-from jaxposi.inference.risk import Risk, risk
+from jaxposi.inference.risks.risk import Risk, risk
+from jaxposi.inference.risks.tuning import Tuning, tune
 from jaxposi.inference.simulation import simulate
-from jaxposi.inference.tuning import Tuning, tune
 from jaxposi.model.column_rules import Lasso, Screen
-from jaxposi.model.priors import CustomPrior, Flat, LaplaceMixture, NormalMixture, Prior, StudentT
+from jaxposi.model.custom_prior import CustomPrior
+from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
+from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
 from jaxposi.storage import load_prior, save_prior
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Above",

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxposi.atomic import written_whole
-from jaxposi.model.priors import Flat, LaplaceMixture, NormalMixture, Prior, StudentT
+from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
+from jaxposi.model.priors import Prior
 
 FORMAT_VERSION = 1
 _FAMILIES: dict[str, type[Prior]] = {

@@ -8,7 +8,7 @@ from references import prior_named
 from scipy.special import ndtr, softmax
 
 import jaxposi as jp
-from jaxposi.numerics import tiles
+from jaxposi.numerics.rows import tiles
 
 N = 2**18 + 77
 RNG = np.random.default_rng(0)
@@ -23,7 +23,7 @@ SOME = np.concatenate([np.arange(200), N - 1 - np.arange(200), RNG.integers(N, s
 @pytest.fixture
 def coverage(monkeypatch):
     """The share of rows that tables answered, so that no test passes by falling back."""
-    from jaxposi.numerics import host
+    from jaxposi.numerics.rows import host
 
     shares, original = [], host._from_table
 

@@ -6,7 +6,7 @@ import re
 import griffe
 
 from jaxposi import Prior, Rule
-from jaxposi.inference.integrators import Integrator
+from jaxposi.inference.kernel.integrators import Integrator
 from jaxposi.model.column_rules import ColumnRule
 
 BARE_DOCTEST = re.compile(r"^>>> .*(\n.+)*", re.MULTILINE)

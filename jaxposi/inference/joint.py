@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxposi.inference.acceptance import RegionMass
-from jaxposi.inference.tilts import Likelihood
+from jaxposi.inference.kernel.acceptance import RegionMass
+from jaxposi.inference.kernel.tilts import Likelihood
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.mapping import map_rows
 
 
 class _Point(NamedTuple):

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.inference.acceptance import RegionMass
-from jaxposi.inference.posterior import normal_draws
-from jaxposi.inference.tilted import Tilted, integration_cost
-from jaxposi.inference.tilts import Acceptance
+from jaxposi.inference.kernel.acceptance import RegionMass
+from jaxposi.inference.kernel.tilted import Tilted, integration_cost
+from jaxposi.inference.kernel.tilts import Acceptance
+from jaxposi.inference.posteriors.posterior import normal_draws
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Between, Rule, as_rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision
 from jaxposi.numerics.roots import find_root
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.mapping import map_rows
 
 
 class _Draw(NamedTuple):

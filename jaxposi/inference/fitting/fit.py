@@ -11,7 +11,7 @@ from jaxposi.inference.fitting.bins import Bins
 from jaxposi.inference.fitting.cells import Cells, signed_root
 from jaxposi.inference.fitting.shortfall import MOST_STRAYS
 from jaxposi.inference.fitting.weights import best_weights
-from jaxposi.model.priors import NormalMixture
+from jaxposi.model.families import NormalMixture
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxposi.inference.acceptance import log_region_mass
 from jaxposi.inference.fitting.shortfall import admitting_bounds, is_far_short
-from jaxposi.inference.summaries import Row, Summary
-from jaxposi.inference.tilted import Tilted
+from jaxposi.inference.kernel.acceptance import log_region_mass
+from jaxposi.inference.kernel.tilted import Tilted
+from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.precision import Array, array_module, as_array, broadcast_shape, by_precision
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.mapping import map_rows
 
 
 class _LogMarginal(Summary):

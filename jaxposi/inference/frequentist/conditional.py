@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxposi.inference.frequentist.pratt import pratt_interval
 from jaxposi.inference.frequentist.rates import checked_rate
 from jaxposi.inference.frequentist.truncated import Truncation
-from jaxposi.inference.summaries import Row, Summary
+from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.rules import TwoSided, as_rule
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import (
@@ -21,7 +21,7 @@ from jaxposi.numerics.precision import (
     uses_jax,
     working_dtype,
 )
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.mapping import map_rows
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array, whole_number
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.arguments import read_key, read_matrix, read_response
 from jaxposi.inference.regression.chains import make_target
 from jaxposi.inference.regression.design import reduce_design

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.model.priors import NormalMixture, Prior
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior
 from jaxposi.numerics.normal import LOG_SQRT_2PI
 from jaxposi.numerics.precision import Array
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxposi.inference.posterior import Posterior, posterior
+from jaxposi.inference.posteriors.posterior import Posterior, posterior
 from jaxposi.inference.regression.design import Design
 from jaxposi.model.column_rules import ColumnRule
 from jaxposi.model.priors import Prior

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.arguments import read_matrix
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.numerics.precision import Array

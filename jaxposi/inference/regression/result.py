@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.eager_arguments import fraction
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.diagnostics import Diagnostics
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.inference.regression.least_squares import LeastSquares

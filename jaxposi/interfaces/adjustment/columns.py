@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxposi.inference.frequentist.conditional import conditional_interval, conditional_mle
-from jaxposi.inference.posterior import posterior
+from jaxposi.inference.posteriors.posterior import posterior
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Batch

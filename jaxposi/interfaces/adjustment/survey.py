@@ -11,7 +11,7 @@ from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Source
-from jaxposi.model.priors import NormalMixture
+from jaxposi.model.families import NormalMixture
 from jaxposi.model.rules import TwoSided
 from jaxposi.numerics.precision import Array
 

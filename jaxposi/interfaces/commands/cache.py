@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import platformdirs
 
-from jaxposi.model.priors import NormalMixture, Prior
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior
 
 MOST_BYTES = 2**27
 _COMPONENT_STEP = 8

@@ -7,7 +7,8 @@ import textwrap
 import numpy as np
 from scipy.special import erf
 
-from jaxposi.model.priors import NormalMixture, Prior
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior
 
 _MOST_LISTED = 4
 

@@ -16,7 +16,7 @@ from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.tables.reading import open_table
 from jaxposi.interfaces.tables.writing import write_table
 from jaxposi.model.column_rules import Lasso, Screen
-from jaxposi.model.priors import NormalMixture
+from jaxposi.model.families import NormalMixture
 from jaxposi.storage import save_prior
 
 

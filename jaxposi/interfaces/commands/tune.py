@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 
-from jaxposi.inference.tuning import tune
+from jaxposi.inference.risks.tuning import tune
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_prior, report
 from jaxposi.interfaces.commands.tune_output import as_json, as_record, as_table, explanations

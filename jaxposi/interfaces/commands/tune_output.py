@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy.special import ndtr
 
-from jaxposi.inference.tuning import Tuning
+from jaxposi.inference.risks.tuning import Tuning
 
 Record = dict[str, float | bool]
 

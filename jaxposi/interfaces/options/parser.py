@@ -1,9 +1,9 @@
 """The subcommands, their options and their help."""
 
-import importlib.metadata
 from argparse import ArgumentParser
 from pathlib import Path
 
+from jaxposi import __version__
 from jaxposi.interfaces.options import values
 
 _FORMATS = "text (plain or compressed), Parquet or xlsx; - for standard input"
@@ -15,7 +15,7 @@ _EFFECT_UNITS = "a prior on the effect, or on effect/se (default: z if fitted, e
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="jaxposi", description="Bayesian inference after selection.")
-    version = f"jaxposi {importlib.metadata.version('jaxposi')}"
+    version = f"jaxposi {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, usage, add_options in (

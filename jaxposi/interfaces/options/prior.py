@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from jaxposi.inference.fitting.fit import DEFAULT_UNITS
-from jaxposi.model.priors import Flat, NormalMixture, Prior
+from jaxposi.model.families import Flat, NormalMixture
+from jaxposi.model.priors import Prior
 from jaxposi.storage import load_prior
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.model.priors import Pieces, Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics.precision import broadcast_shape, eager_float64

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxposi.inference.posterior import posterior
+from jaxposi.inference.posteriors.posterior import posterior
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.model.priors import Prior
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxposi.inference.eager_arguments import fraction
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.interfaces.plots import canvas, inputs
 
 _POINTS = 400

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxposi.inference.eager_arguments import eager_array
-from jaxposi.inference.risk import risk
-from jaxposi.inference.risk_curve import RULES, stand_ins
-from jaxposi.inference.tuning import tune
+from jaxposi.inference.risks.risk import risk
+from jaxposi.inference.risks.risk_curve import RULES, stand_ins
+from jaxposi.inference.risks.tuning import tune
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import call_in_precision

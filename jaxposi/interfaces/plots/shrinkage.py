@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxposi.inference.eager_arguments import fraction
-from jaxposi.inference.posterior import Posterior
+from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.interfaces.plots.thinning import one_per_cell
 

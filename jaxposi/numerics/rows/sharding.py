@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxposi.numerics.jobs import RowJob, run_direct
+from jaxposi.numerics.rows.jobs import RowJob, run_direct
 
 
 class Layout(NamedTuple):

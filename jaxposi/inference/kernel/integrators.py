@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.integrand import Integrand, Window
-from jaxposi.inference.panels import integrate_in_panels
-from jaxposi.inference.rays import integrate_on_ray
-from jaxposi.inference.tilts import Likelihood
+from jaxposi.inference.kernel.integrand import Integrand, Window
+from jaxposi.inference.kernel.panels import integrate_in_panels
+from jaxposi.inference.kernel.rays import integrate_on_ray
+from jaxposi.inference.kernel.tilts import Likelihood
 from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.precision import Array, by_precision
 

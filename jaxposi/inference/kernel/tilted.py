@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.integrators import Grid, Integrator, RayThenGrid
-from jaxposi.inference.piece_integrals import integrate_piece, stretch
-from jaxposi.inference.tilts import Likelihood, Tilt, Unadjusted
-from jaxposi.model.priors import Flat, NormalMixture, Pieces, Prior
+from jaxposi.inference.kernel.integrators import Grid, Integrator, RayThenGrid
+from jaxposi.inference.kernel.piece_integrals import integrate_piece, stretch
+from jaxposi.inference.kernel.tilts import Likelihood, Tilt, Unadjusted
+from jaxposi.model.families import Flat, NormalMixture
+from jaxposi.model.priors import Pieces, Prior
 from jaxposi.numerics import normal
 from jaxposi.numerics.moments import Moments, mix
 from jaxposi.numerics.partials import through_partials

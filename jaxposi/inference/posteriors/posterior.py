@@ -8,10 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.inference import summaries
 from jaxposi.inference.frames import as_text, data_frame
-from jaxposi.inference.integrators import GaussHermite, Integrator
-from jaxposi.model.priors import NormalMixture, Prior, check_prior
+from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
+from jaxposi.inference.posteriors import summaries
+from jaxposi.inference.posteriors.mode import Mode
+from jaxposi.inference.posteriors.summary_job import Row, Summary
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
@@ -26,7 +29,7 @@ from jaxposi.numerics.precision import (
     working_dtype,
 )
 from jaxposi.numerics.pytree import Pytree, is_readable, static
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.mapping import map_rows
 
 _ROWS_SHOWN = 8
 
@@ -83,7 +86,7 @@ class Posterior(Pytree):
 
     def mode(self) -> Array:
         """The highest peak of the density; or a point mass, if it outweighs the whole continuous part."""
-        return self._summarise(summaries.Mode)
+        return self._summarise(Mode)
 
     def cdf(self, x: Any) -> Array:
         """`Pr(β ≤ x)`."""
@@ -151,10 +154,10 @@ class Posterior(Pytree):
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(str(self))
 
-    def _summarise(self, summary: type[summaries.Summary], **argument: Array) -> Any:
+    def _summarise(self, summary: type[Summary], **argument: Array) -> Any:
         shape = broadcast_shape(b=self.b, se=self.se, selection=self.selection, **argument)
         is_fixed = self.kind == "fixed"
-        row = summaries.Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
+        row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
         if uses_jax(self.selection) and not uses_jax((row, self.prior)):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
         results = map_rows(summary(is_fixed, self.integrator), row, self.prior)

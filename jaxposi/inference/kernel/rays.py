@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.inference.integrand import Integrand, Window
-from jaxposi.inference.tilts import Likelihood
+from jaxposi.inference.kernel.integrand import Integrand, Window
+from jaxposi.inference.kernel.tilts import Likelihood
 from jaxposi.numerics import trapezoid
 from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.inference.integrand import Integrand, Window
+from jaxposi.inference.kernel.integrand import Integrand, Window
 from jaxposi.numerics import quadrature
 from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero, mix, relative_to

@@ -4,14 +4,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.tilted import Tilted, integration_cost
-from jaxposi.inference.tilts import Acceptance, Unadjusted
-from jaxposi.model.priors import NormalMixture, Prior
+from jaxposi.inference.kernel.tilted import Tilted, integration_cost
+from jaxposi.inference.kernel.tilts import Acceptance, Unadjusted
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
-from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
 from jaxposi.numerics.normal import far_away, log_region
 from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.rows.jobs import RowJob
 
 
 def _parts_between(prior: Prior, starts: Array, ends: Array, se: Array) -> Moments:

@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.risk import Risk, as_cost, as_loss, false_sign_rate
-from jaxposi.inference.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
-from jaxposi.inference.selected_errors import Loss
+from jaxposi.inference.risks.risk import Risk, as_cost, as_loss, false_sign_rate
+from jaxposi.inference.risks.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
+from jaxposi.inference.risks.selected_errors import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.chebyshev import interpolate
 from jaxposi.numerics.descent import descend

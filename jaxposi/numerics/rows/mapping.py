@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxposi.numerics.device import map_on_device
-from jaxposi.numerics.host import map_on_host
-from jaxposi.numerics.jobs import RowJob, WithPartials
 from jaxposi.numerics.partials import count_partials, moving
 from jaxposi.numerics.precision import broadcast_shape, to_working, uses_jax, working_dtype
-from jaxposi.numerics.sharding import Layout, find_layout, on_each_device
-from jaxposi.numerics.shared_changes import change_in_tiles
+from jaxposi.numerics.rows.device import map_on_device
+from jaxposi.numerics.rows.host import map_on_host
+from jaxposi.numerics.rows.jobs import RowJob, WithPartials
+from jaxposi.numerics.rows.sharding import Layout, find_layout, on_each_device
+from jaxposi.numerics.rows.shared_changes import change_in_tiles
 
 _MOST_STORED_PARTIALS = 2**24
 

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.risk import RiskJob, Setting
-from jaxposi.inference.selected_errors import Loss
+from jaxposi.inference.risks.risk import RiskJob, Setting
+from jaxposi.inference.risks.selected_errors import Loss
 from jaxposi.model.rules import Above, Below, Rule, TwoSided
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.empirical import gauss_rule
 from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.mapping import map_rows
 
 # For each side, the rule at a given strictness: the higher, the less is selected.
 RULES: dict[str, Callable[[Array], Rule]] = {

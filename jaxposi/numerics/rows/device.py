@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 
-from jaxposi.numerics import tiles
-from jaxposi.numerics.jobs import RowJob, run_direct
 from jaxposi.numerics.precision import Array
-from jaxposi.numerics.table import Table
-from jaxposi.numerics.tiles import WORD
+from jaxposi.numerics.rows import tiles
+from jaxposi.numerics.rows.jobs import RowJob, run_direct
+from jaxposi.numerics.rows.table import Table
+from jaxposi.numerics.rows.tiles import WORD
 
 
 def _nth_true(words: Array, running: Array, ranks: Array) -> Array:

@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from jaxposi.inference.integrand import Integrand, Window
-from jaxposi.inference.integrators import Integrator
-from jaxposi.inference.tilts import Tilt
+from jaxposi.inference.kernel.integrand import Integrand, Window
+from jaxposi.inference.kernel.integrators import Integrator
+from jaxposi.inference.kernel.tilts import Tilt
 from jaxposi.model.priors import Pieces, Prior
 from jaxposi.numerics.moments import Moments
 from jaxposi.numerics.precision import Array, by_precision

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.inference.tilted import Tilted
-from jaxposi.inference.tilts import Likelihood, Unadjusted
+from jaxposi.inference.kernel.tilted import Tilted
+from jaxposi.inference.kernel.tilts import Likelihood, Unadjusted
 from jaxposi.model.priors import Prior
 from jaxposi.numerics import quadrature
 from jaxposi.numerics.moments import divide_or_zero, relative_to

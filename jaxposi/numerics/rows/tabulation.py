@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.jobs import RowJob, run_core
-from jaxposi.numerics.polynomials import stencil
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.pytree import Pytree, static
-from jaxposi.numerics.table import BINS, Ruler, Table, chart_axes
+from jaxposi.numerics.rows.jobs import RowJob, run_core
+from jaxposi.numerics.rows.polynomials import stencil
+from jaxposi.numerics.rows.table import BINS, Ruler, Table, chart_axes
 
 # The most cells, finished or not, by the number of axes.
 _CAPACITY = {1: 512, 2: 4096, 3: 2048}

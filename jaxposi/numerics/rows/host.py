@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxposi.numerics import tiles
-from jaxposi.numerics.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
-from jaxposi.numerics.jobs import RowJob, run_direct
 from jaxposi.numerics.precision import eager_float64, to_working
+from jaxposi.numerics.rows import tiles
+from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
+from jaxposi.numerics.rows.jobs import RowJob, run_direct
 
 _ROWS_BETWEEN_PATCHES = 2**22
 

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.jobs import RowJob
-from jaxposi.numerics.polynomials import evaluate_lanes, join_lanes
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.polynomials import evaluate_lanes, join_lanes
 
 # The bins along each axis, by the number of axes.
 BINS = {1: (4096,), 2: (256, 64), 3: (128, 16, 32)}

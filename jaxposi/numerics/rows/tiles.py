@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.jobs import RowJob, run_finish
 from jaxposi.numerics.precision import Array
-from jaxposi.numerics.table import BINS, Table, chart_axes, look_up
-from jaxposi.numerics.tabulation import build_table
+from jaxposi.numerics.rows.jobs import RowJob, run_finish
+from jaxposi.numerics.rows.table import BINS, Table, chart_axes, look_up
+from jaxposi.numerics.rows.tabulation import build_table
 
 # A table is built once it would save this much of a CPU's time.
 _WORTH_A_TABLE_NS = 1e8

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.tilts import Tilt
+from jaxposi.inference.kernel.tilts import Tilt
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.quadrature import width_near_pole

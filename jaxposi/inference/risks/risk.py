@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.inference.acceptance import acceptance_parts, log_selection_probability, selected_parts
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.selected_errors import Loss, errors_given_selection
-from jaxposi.inference.tilted import integration_cost
+from jaxposi.inference.kernel.acceptance import acceptance_parts, log_selection_probability, selected_parts
+from jaxposi.inference.kernel.tilted import integration_cost
+from jaxposi.inference.risks.selected_errors import Loss, errors_given_selection
 from jaxposi.model.priors import Prior, check_prior
 from jaxposi.model.rules import Rule, as_rule
-from jaxposi.numerics.jobs import RowJob
 from jaxposi.numerics.moments import common_scale
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision, is_known_true
 from jaxposi.numerics.pytree import Pytree
-from jaxposi.numerics.rows import map_rows
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.mapping import map_rows
 
 
 class Risk(Pytree):

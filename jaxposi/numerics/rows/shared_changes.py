@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 
-from jaxposi.numerics import tiles
-from jaxposi.numerics.device import Tiling, run_tile
-from jaxposi.numerics.jobs import WithPartials
 from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array
+from jaxposi.numerics.rows import tiles
+from jaxposi.numerics.rows.device import Tiling, run_tile
+from jaxposi.numerics.rows.jobs import WithPartials
 
 
 def change_in_tiles(

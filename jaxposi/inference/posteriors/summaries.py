@@ -1,0 +1,137 @@
+"""The posterior's summaries, each as a row job."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxposi.inference.kernel.tilted import Tilted
+from jaxposi.inference.posteriors.summary_job import Row, Summary
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.priors import Prior
+from jaxposi.model.rules import TwoSided
+from jaxposi.numerics.precision import Array, by_precision
+
+
+def _allowed(like: Array) -> float:
+    """A table's share of the promised error in a mean, in standard errors."""
+    return by_precision(like, 7e-8, 4e-5)
+
+
+def _rounding(value: Array) -> Array:
+    return 30 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+
+class MeanAndVariance(Summary):
+    """The core's mean has the sign of b taken out, so that a symmetric problem needs half the table."""
+
+    def _outward(self, row: Row) -> Array:
+        return jnp.where(row.b < 0, -1, 1) if isinstance(row.rule, TwoSided | None) else 1
+
+    def values(self, posterior: Tilted, row: Row) -> tuple[Array, Array]:
+        whole = posterior.moments()
+        return whole.mean * self._outward(row), whole.var
+
+    def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> tuple[Array, Array]:
+        return values[0] * self._outward(rows) * rows.se, jnp.where(values[1] < 0, 0, values[1]) * rows.se**2
+
+    def fold(self, branch: Array, rows: Row, shared: Prior) -> Array:
+        return branch | jnp.int32(shared.is_symmetric()) if isinstance(rows.rule, TwoSided | None) else branch
+
+    def tolerance(self, values: tuple[Array, Array], rows: Row) -> tuple[Array, Array]:
+        spread = jnp.sqrt(values[1])
+        allowed = _allowed(spread) * jnp.maximum(spread, 1)
+        return allowed + _rounding(values[0]), allowed * (2 * spread + allowed)
+
+
+class Location(Summary):
+    """A summary that is a value of β."""
+
+    def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
+        return values * rows.se
+
+    def tolerance(self, values: Array, rows: Row) -> Array:
+        return by_precision(values, 7e-7, 4e-5) + _rounding(values)
+
+    def has_kinks(self, shared: Prior) -> Array:
+        return True
+
+
+class Quantile(Location):
+    """`row.at` is the normal score of the level."""
+
+    integrals = 10
+
+    def values(self, posterior: Tilted, row: Row) -> Any:
+        whole, scores = posterior.moments(), row.at
+        quantile = posterior.quantile(jnp.where(jnp.isinf(scores), 0, scores), whole)
+        first, last = posterior.support()
+        at_end = jnp.where(jnp.isnan(quantile), jnp.nan, jnp.where(scores < 0, first, last))
+        return jnp.where(jnp.isinf(scores), at_end, quantile)
+
+    def has_kinks(self, shared: Prior) -> Array:
+        return (shared.scales == 0).any() if isinstance(shared, NormalMixture) else True
+
+
+class _LogValued(Summary):
+    def tolerance(self, values: Any, rows: Row) -> Any:
+        return jax.tree.map(lambda value: _allowed(value) + _rounding(value), values)
+
+
+def _probability(log_probability: Array) -> Array:
+    """`exp`, held to one against rounding without losing the derivative."""
+    probability = jnp.exp(log_probability)
+    return probability - jax.lax.stop_gradient(jnp.maximum(probability - 1, 0))
+
+
+class Cdf(_LogValued):
+    integrals = 2
+
+    def values(self, posterior: Tilted, row: Row) -> Array:
+        # Multiplying by the inverse, as for the prior's locations, keeps a tie with a point mass exact.
+        share = posterior.split(row.at * (1 / row.se))[1]
+        return jnp.where(jnp.isnan(row.at), jnp.nan, share)
+
+    def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
+        return _probability(values)
+
+
+class FalseSignRate(_LogValued):
+    integrals = 2
+
+    def values(self, posterior: Tilted, row: Row) -> tuple[Array, ...]:
+        return posterior.split(0.0)[1:]
+
+    def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> Array:
+        return _probability(jnp.minimum(*values))
+
+
+class _Normalised(_LogValued):
+    """A closed form divided by the posterior's mass. Only the mass is tabulated."""
+
+    def values(self, posterior: Tilted, row: Row) -> Array:
+        return posterior.moments().log_mass
+
+    def to_chart(self, rows: Row) -> tuple[Array, Row]:
+        # The argument is no axis, but the table needs one even where nothing else varies.
+        b = jnp.broadcast_to(rows.b, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(rows))))
+        return super().to_chart(
+            rows._replace(b=b, at=jax.tree.map(lambda at: jnp.zeros((), at.dtype), rows.at))
+        )
+
+    def posterior_for(self, log_mass: Array, rows: Row, prior: Prior) -> Tilted:
+        return self.posterior(rows._replace(b=jnp.broadcast_to(rows.b, log_mass.shape)), prior)
+
+
+class LogDensity(_Normalised):
+    def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
+        t = jnp.broadcast_to(rows.at / rows.se, values.shape)
+        log_density = self.posterior_for(values, rows, shared).log_density(t)
+        return jnp.where(jnp.isinf(t), -jnp.inf, log_density) - values - jnp.log(rows.se)
+
+
+class NullProbability(_Normalised):
+    def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
+        return _probability(
+            self.posterior_for(values, rows, shared).log_point_mass(jnp.zeros_like(values)) - values
+        )

@@ -1,0 +1,1 @@
+"""The risk of a threshold, and the search for the best one."""
