@@ -2,8 +2,8 @@
 
 Each function runs in a process of its own. A cell reads `first call s / warm ms / peak MB`, where
 the peak is the growth of resident memory over the inputs (Linux only). Plain calls take NumPy
-arrays; the rest take float64 JAX arrays. `grad` is in the first argument, and `vmap` is over two
-halves of the rows.
+arrays; the rest take float64 JAX arrays. `grad` is in the first argument, `prior` is the gradient in
+all nine of the prior's parameters, and `vmap` is over two halves of the rows.
 """
 
 import argparse
@@ -20,43 +20,71 @@ import jaxposi as jp
 from jaxposi import frequentist as fq
 
 PRIOR = jp.NormalMixture([0.7, 0.25, 0.05], [0, 0.8, 4])
-KEY = 0
 
 
-def post(b, cuts, prior=PRIOR):
-    return jp.posterior(b, cuts, prior, kind="fixed")
+def summary(name, *arguments):
+    return lambda b, cuts, prior: getattr(jp.posterior(b, cuts, prior, kind="fixed"), name)(*arguments)
+
+
+def conditional(method):
+    return lambda b, cuts, _: fq.conditional_interval(b, cuts, method=method)
+
+
+def regression(b, cuts, prior):
+    columns = np.stack([b, cuts, np.roll(b, 1), np.roll(cuts, 1)], 1)
+    return jp.regression(columns, b + np.roll(b, 2), jp.Screen(2.0), prior, kind="random").mean()
 
 
 FUNCTIONS = {
-    "moments": lambda b, cuts: post(b, cuts).moments(),
-    "moments, grad in the scales too": lambda b, cuts: post(
-        b, cuts, jp.NormalMixture(PRIOR.weights, PRIOR.scales + 0 * b[0])
-    ).moments(),
-    "interval": lambda b, cuts: post(b, cuts).interval(),
-    "ppf": lambda b, cuts: post(b, cuts).ppf(0.3),
-    "mode": lambda b, cuts: post(b, cuts).mode(),
-    "cdf": lambda b, cuts: post(b, cuts).cdf(0.5),
-    "logpdf": lambda b, cuts: post(b, cuts).logpdf(0.5),
-    "lfsr": lambda b, cuts: post(b, cuts).lfsr(),
-    "lfdr": lambda b, cuts: post(b, cuts).lfdr(),
-    "sample": lambda b, cuts: post(b[0], cuts[0]).sample(jax.random.key(KEY), len(b)),
-    "risk": lambda b, cuts: jp.risk(abs(b) / 2, PRIOR, kind="fixed").total,
-    "tune": lambda b, cuts: jp.tune(PRIOR, abs(b) / 4, kind="random", cost=1.0).threshold,
-    "selection_probability": lambda b, cuts: jp.selection_probability(b, cuts),
-    "truncated_logpdf": lambda b, cuts: jp.truncated_logpdf(b, cuts / 2, cuts),
-    "joint_logpdf": lambda b, cuts: jp.joint_logpdf(b / 2, b, cuts, PRIOR, kind="random"),
-    "simulate": lambda b, cuts: jp.simulate(jax.random.key(KEY), len(b), abs(b[0]), PRIOR, kind="random"),
-    "log_likelihood": lambda b, cuts: jp.log_likelihood(b, PRIOR, selection=cuts),
-    "conditional_mle": lambda b, cuts: fq.conditional_mle(b, cuts),
-    "conditional_interval": lambda b, cuts: fq.conditional_interval(b, cuts),
-    "bh": lambda b, cuts: fq.bh(b).threshold,
+    **{name: summary(name) for name in ("moments", "lfsr", "lfdr", "mode")},
+    **{name: summary(name, 0.3) for name in ("cdf", "logpdf", "ppf")},
+    "sample": lambda b, cuts, prior: jp.posterior(b[0], cuts[0], prior, kind="fixed").sample(
+        jax.random.key(0), len(b)
+    ),
+    "risk": lambda b, _, prior: jp.risk(abs(b) / 2, prior, kind="fixed").total,
+    "tune": lambda b, _, prior: jp.tune(prior, abs(b) / 4, kind="random", cost=1.0).threshold,
+    "simulate": lambda b, _, prior: jp.simulate(jax.random.key(0), len(b), abs(b[0]), prior, kind="random"),
+    "selection_probability": lambda b, cuts, _: jp.selection_probability(b, cuts),
+    "truncated_logpdf": lambda b, cuts, _: jp.truncated_logpdf(b, cuts / 2, cuts),
+    "adjusted_prior_logpdf": lambda b, cuts, prior: jp.adjusted_prior_logpdf(b, cuts, prior, kind="random"),
+    "joint_logpdf": lambda b, cuts, prior: jp.joint_logpdf(b / 2, b, cuts, prior, kind="random"),
+    "threshold_from_p": lambda b, *_: jp.threshold_from_p(0.1 / abs(b)),
+    "log_likelihood": lambda b, cuts, prior: jp.log_likelihood(b, prior, selection=cuts),
+    "fit": lambda b, cuts, _: jp.fit(b, selection=cuts).weights,
+    "regression": regression,
+    "conditional_mle": lambda b, cuts, _: fq.conditional_mle(b, cuts),
+    **{f"{method}_interval": conditional(method) for method in ("equal", "shortest", "pratt")},
+    "bh": lambda b, *_: fq.bh(b).threshold,
+    "fcr_intervals": lambda b, cuts, _: fq.fcr_intervals(b, cuts > 3),
+    "fwe_threshold": lambda b, *_: fq.fwe_threshold(100 * abs(b), method="sidak"),
+    "tukey_intervals": lambda b, cuts, _: fq.tukey_intervals(b.reshape(-1, 5), cuts.reshape(-1, 5), 20),
 }
+EAGER = {"fit", "regression"}
+IN_PRIOR = {"moments", "log_likelihood"}
+# Where the survey would otherwise take minutes, or gigabytes.
+MOST_ROWS = {"mode": 10**6, "shortest_interval": 10**6, "pratt_interval": 10**5, "tukey_intervals": 10**6}
+
+
+def gradient(argument):
+    def total(function):
+        return lambda *inputs: sum((leaf**2).sum() for leaf in jax.tree.leaves(function(*inputs)))
+
+    return lambda function: jax.jit(jax.grad(total(function), argument))
+
+
 INTERFACES = {
     "plain": lambda f: f,
     "jit": jax.jit,
-    "grad": lambda f: jax.jit(jax.grad(lambda *x: sum(leaf.sum() for leaf in jax.tree.leaves(f(*x))))),
-    "vmap": lambda f: jax.jit(lambda b, cuts: jax.vmap(f)(b.reshape(2, -1), cuts.reshape(2, -1))),
+    "grad": gradient(0),
+    "prior": gradient(2),
+    "vmap": lambda f: jax.jit(
+        lambda b, cuts, prior: jax.vmap(f, (0, 0, None))(b.reshape(2, -1), cuts.reshape(2, -1), prior)
+    ),
 }
+
+
+def applies(name, interface):
+    return interface == "plain" or (name not in EAGER and (interface != "prior" or name in IN_PRIOR))
 
 
 def megabytes(field):
@@ -79,13 +107,15 @@ def measure(call, inputs):
 def survey(name, sizes, interfaces):
     jax.config.update("jax_enable_x64", True)
     for size in sizes:
+        size = min(size, MOST_ROWS.get(name, size))
         rng = np.random.default_rng(size)
         cuts = rng.uniform(1, 5, size)
-        rows = ((cuts + rng.gamma(1.2, 1.3, size)) * rng.choice([-1, 1], size), cuts)
+        on_host = ((cuts + rng.gamma(1.2, 1.3, size)) * rng.choice([-1, 1], size), cuts, PRIOR)
+        on_device = jax.tree.map(jnp.asarray, on_host)
         cells = [
-            measure(
-                INTERFACES[way](FUNCTIONS[name]), rows if way == "plain" else list(map(jnp.asarray, rows))
-            )
+            measure(INTERFACES[way](FUNCTIONS[name]), on_host if way == "plain" else on_device)
+            if applies(name, way)
+            else ""
             for way in interfaces
         ]
         print(f"| {name} | {size:,} | {' | '.join(cells)} |", flush=True)

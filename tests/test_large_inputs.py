@@ -115,16 +115,17 @@ def test_jit_and_grad_use_the_table_too_in_float32(monkeypatch):
 
 
 def test_a_large_gradient_in_the_prior_stores_no_partials():
-    b, scales = np.resize(Z, 2**20 + 5), np.geomspace(0.5, 12, 16)
+    some, copies = Z[:4099], 256
+    b, scales = np.tile(some, copies), np.geomspace(0.5, 12, 16)
     direction = RNG.normal(size=16) * scales
 
     def total(scales):
         return jp.log_likelihood(b, jp.NormalMixture(np.ones(16), scales))
 
     def exact_slope(scales):
-        variances, square = 1 + scales**2, b[np.isfinite(b), None] ** 2
+        variances, square = 1 + scales**2, some[np.isfinite(some), None] ** 2
         shares = softmax(-(square / variances + np.log(variances)) / 2, 1)
-        return (shares * (square / variances - 1)).sum(0) * scales / variances
+        return copies * (shares * (square / variances - 1)).sum(0) * scales / variances
 
     with jax.enable_x64(True):
         program = jax.jit(jax.grad(total)).lower(scales).compile()
