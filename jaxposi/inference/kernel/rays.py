@@ -34,7 +34,8 @@ def _folded(integrand: Integrand, window: Window) -> _Ray:
     # Nodes that moved with the centre would spoil the derivatives of a very narrow bell.
     folds = (window.lower < centre) & (centre < window.upper) & (window.upper - window.lower > 0.3)
     origin = jnp.where(folds, centre, end.origin)
-    slope = jnp.where(folds, integrand.tilt.z - origin * (1 + integrand.curvature / integrand.scale**2), 0)
+    of_prior = (integrand.slope - integrand.curvature * origin / integrand.scale) / integrand.scale
+    slope = jnp.where(folds, of_prior + (integrand.tilt.z - origin), 0)
     return _Ray(
         origin,
         jnp.where(folds, slope >= 0, end.is_upward),

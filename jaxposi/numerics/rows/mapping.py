@@ -15,6 +15,7 @@ from jaxposi.numerics.rows.jobs import RowJob, WithPartials
 from jaxposi.numerics.rows.sharding import Layout, find_layout, on_each_device
 from jaxposi.numerics.rows.shared_changes import change_in_tiles
 
+# Beyond this, partials in the shared parameters are not stored. That takes a second table to compile.
 _MOST_STORED_PARTIALS = 2**24
 
 
@@ -48,6 +49,7 @@ def _map_jvp(
     size, row_leaves = math.prod(broadcast_shape(rows=rows)), len(jax.tree.leaves(rows))
     of_rows, of_shared = counts[:row_leaves], counts[row_leaves:]
     parts = []
+    # One or two take no more room than the results do.
     if sum(of_shared) > 2 and size * sum(of_shared) >= _MOST_STORED_PARTIALS:
         in_shared = WithPartials(job, (0,) * len(of_rows) + of_shared)
         local = functools.partial(change_in_tiles, in_shared, functools.partial(_map, in_shared, None))

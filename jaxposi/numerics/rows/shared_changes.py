@@ -31,6 +31,7 @@ def change_in_tiles(
     """
     tiling = Tiling.of(job, rows, shared)
     if tiling.plan.sample:
+        # Strides shrink as parameters grow in number, so this bounds what a tile holds.
         tiling = tiling._replace(
             plan=tiling.plan._replace(tile=min(tiling.plan.tile, 64 * tiling.plan.stride))
         )
