@@ -86,6 +86,17 @@ def test_gauss_rule_reproduces_a_mean():
     )
 
 
+@pytest.mark.parametrize("distinct", [1, 3, 5000])
+def test_gauss_rule_has_the_slopes_of_a_mean(distinct):
+    def mean(values):
+        nodes, weights = gauss_rule(values, values < 9, 24)
+        return jnp.tanh(nodes / 2) @ weights
+
+    values = np.resize(np.random.default_rng(0).normal(0, 1.5, distinct), 5000)
+    slopes = jax.jit(jax.grad(mean))(values)
+    np.testing.assert_allclose(5000 * slopes, 0.5 / np.cosh(values / 2) ** 2, atol=1e-5)
+
+
 def test_the_quick_exp_and_log():
     x = np.concatenate([np.linspace(-700, 700, 20001), [-1e300, -np.inf, np.nan, 1e-12, -1e-9]])
     y = np.concatenate([np.exp(x), [np.inf, -1.0, 1.7e308]])

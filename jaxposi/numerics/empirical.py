@@ -1,36 +1,56 @@
 """Gauss's quadrature rule for the distribution of a set of values."""
 
+import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.precision import Array, by_precision
+
+_BINS = 2**14
+
+
+def _two_points_a_bin(x: Array, counted: Array) -> tuple[Array, Array]:
+    """Points and masses with the same count, mean and variance as x in each narrow bin of [-1, 1]."""
+    position = (x + 1) * (_BINS / 2)
+    index = jnp.clip(position.astype(jnp.int32), 0, _BINS - 1)
+    offset = jnp.where(counted, position - index - 0.5, 0)
+    mesh = jax.typeof(x).sharding.mesh
+    everywhere = jax.NamedSharding(mesh, PartitionSpec()) if mesh.explicit_axes else None
+    count, first, second = (
+        jnp.zeros(_BINS, term.dtype).at[index].add(term, out_sharding=everywhere).astype(x.dtype)
+        for term in (counted.astype(jnp.int32), offset, offset * offset)
+    )
+    mean = first / jnp.maximum(count, 1)
+    spread = jnp.sqrt(jnp.maximum(second / jnp.maximum(count, 1) - mean * mean, 0) + 1e-6)
+    centre = jnp.arange(_BINS, dtype=x.dtype) + 0.5 + mean
+    return jnp.append(centre - spread, centre + spread) * (2 / _BINS) - 1, jnp.tile(
+        count / count.sum() / 2, 2
+    )
 
 
 def gauss_rule(values: Array, counted: Array, count: int) -> tuple[Array, Array]:
     """`count` nodes and positive weights that give a smooth function's mean over the counted values.
 
-    The rule is exact for polynomials of degree below `2 * count`. It takes `count` passes over the
-    values, and only reduces them, so sharded values stay where they are.
+    The values are only reduced, in one pass, so sharded ones stay where they are and a gradient
+    stores little.
     """
     low = lax.stop_gradient(jnp.where(counted, values, jnp.inf).min())
     half = lax.stop_gradient(jnp.where(counted, values, -jnp.inf).max() - low) / 2 + 1e-3
+    x, masses = _two_points_a_bin(jnp.where(counted, (values - low) / half - 1, 0), counted)
     # A trace of evenly spread mass keeps the recurrence going when few values are distinct.
-    ballast = jnp.asarray(chebyshev.nodes(2 * count), values.dtype)
-    points = (jnp.where(counted, (values - low) / half - 1, 0), ballast)
-    masses = (counted / counted.sum().astype(values.dtype), by_precision(values, 1e-14, 1e-9))
-
-    def mean(*functions: Array) -> Array:
-        return sum((mass * function).sum() for mass, function in zip(masses, functions, strict=True))
+    x = jnp.append(x, jnp.asarray(chebyshev.nodes(2 * count), x.dtype))
+    masses = jnp.pad(masses, (0, 2 * count), constant_values=by_precision(values, 1e-14, 1e-9))
 
     def next_polynomial(state: tuple, _: None) -> tuple[tuple, tuple[Array, Array]]:
         before, current, link = state
-        centre = mean(*(x * p * p for x, p in zip(points, current, strict=True)))
-        following = [(x - centre) * p - link * q for x, p, q in zip(points, current, before, strict=True)]
-        link = jnp.sqrt(mean(*(p * p for p in following)))
-        return (current, [p / link for p in following], link), (centre, link)
+        centre = (masses * x * current * current).sum()
+        following = (x - centre) * current - link * before
+        link = jnp.sqrt((masses * following * following).sum())
+        return (current, following / link, link), (centre, link)
 
-    start = ([jnp.zeros_like(x) for x in points], [jnp.ones_like(x) for x in points], jnp.zeros_like(low))
+    start = (jnp.zeros_like(x), jnp.ones_like(x), jnp.zeros_like(low))
     centres, links = lax.scan(next_polynomial, start, length=count)[1]
     nodes, vectors = jnp.linalg.eigh(jnp.diag(centres) + jnp.diag(links[:-1], 1) + jnp.diag(links[:-1], -1))
     return low + half * (1 + nodes), vectors[0] ** 2
