@@ -78,11 +78,14 @@ class Tilted(NamedTuple):
         # A piece sees few of a mixture's parameters, so a gradient in all of them stays cheap.
         shape = lax.stop_gradient(self.prior) if self.prior.smoothness == "quadratic" else self.prior
         integrate = functools.partial(integrate_piece, integrator)
-        rows, unweighted = (
+        # With more than one axis of rows, the compiler would not vectorise the loops over nodes.
+        rows = jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf, self.se.shape).ravel() if jnp.ndim(leaf) else leaf,
             (self.tilt, self.unit, lower, upper),
-            self.prior.pieces(self.se)._replace(weight=None),
         )
+        unweighted = self.prior.pieces(self.se.ravel())._replace(weight=None)
         parts = lax.map(lambda piece: through_partials(integrate, rows, (piece, shape)), unweighted)
+        parts = Moments(*(field.reshape(len(field), *self.se.shape) for field in parts))
         return parts._replace(factor=pieces.weight * parts.factor)
 
     def _choose_integrator(self, is_cut: bool) -> Integrator:

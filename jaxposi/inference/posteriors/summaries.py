@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxposi.inference.kernel.integrators import Grid
 from jaxposi.inference.kernel.tilted import Tilted
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
@@ -88,6 +89,9 @@ class Cdf(_LogValued):
     integrals = 2
 
     def values(self, posterior: Tilted, row: Row) -> Array:
+        if self.is_adjusted:
+            # One side of the cut must get past the poles of 1 / P, which panels do best.
+            posterior = posterior._replace(integrator=self.integrator or Grid())
         # Multiplying by the inverse, as for the prior's locations, keeps a tie with a point mass exact.
         share = posterior.split(row.at * (1 / row.se))[1]
         return jnp.where(jnp.isnan(row.at), jnp.nan, share)

@@ -47,9 +47,9 @@ def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
         if axes in BINS and size >= _FEWEST_ROWS[axes] and size * (cost - _LOOK_UP_NS[axes]) >= worth:
             # Tiles come in few sizes, each 8 times the last, so that few need compiling.
             tile = min(scale * 2**18, WORD * 8 ** int(math.log2(size / WORD) / 3))
-            return Plan(
-                tile, batch, min(2**15, 8 * tile), min(tile, _power_of_two(scale * 2**15 / job.width()))
-            )
+            # Rows beyond the sample's range go to the core, so a long job repays a larger sample.
+            sample = min(2**18 if size * cost >= 1000 * worth else 2**15, 8 * tile)
+            return Plan(tile, batch, sample, min(tile, _power_of_two(scale * 2**15 / job.width())))
     return Plan(batch, batch)
 
 
