@@ -1,5 +1,7 @@
 """How a prior's mass divides between the selected and the rest."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -11,6 +13,7 @@ from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
 from jaxposi.numerics.normal import far_away, log_region
+from jaxposi.numerics.partials import through_partials
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.rows.jobs import RowJob
 
@@ -36,12 +39,20 @@ def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Mom
     return _parts_between(prior, jnp.stack([-far, lower, upper]), jnp.stack([lower, upper, far]), se)
 
 
+def _log_region_of_normal(inside: bool, rows: tuple[Array, ...], component: tuple[Array, Array]) -> Array:
+    (lower, upper, unit), (loc, scale) = rows, component
+    shrink = lax.rsqrt(1 + (scale / unit) ** 2)
+    return log_region(loc / unit * shrink, lower * shrink, upper * shrink, inside)
+
+
 def log_region_mass(prior: Prior, lower: Array, upper: Array, inside: bool, se: Array) -> Array:
     """The prior's mass jointly with z falling between the bounds, or outside them. Not normalised."""
     if isinstance(prior, NormalMixture):
-        pieces = Tilted(prior, Unadjusted(lower), jnp.broadcast_to(se, lower.shape)).pieces()
-        shrink = lax.rsqrt(1 + pieces.scale**2)
-        log_parts = log_region(pieces.loc * shrink, lower * shrink, upper * shrink, inside)
+        pieces, rows = prior.pieces(lower), (lower, upper, Tilted(prior, Unadjusted(lower), se).unit)
+        of_component = functools.partial(_log_region_of_normal, inside)
+        log_parts = lax.map(
+            lambda each: through_partials(of_component, rows, each), (pieces.loc, pieces.scale)
+        )
         return log_total(log_parts, jnp.broadcast_to(pieces.weight, log_parts.shape))
     far = jnp.full_like(lower, far_away(lower))
     starts, ends = ([lower], [upper]) if inside else ([-far, upper], [lower, far])
