@@ -90,6 +90,12 @@ def test_intervals_and_sign_rates_beside_a_point_mass(coverage):
     assert coverage() > 0.7
 
 
+def test_many_quantiles_of_one_posterior(coverage):
+    post, levels = jp.posterior(-2.7, 2.0, prior_named("sparse"), kind="fixed"), RNG.random(N)
+    np.testing.assert_allclose(post.ppf(levels)[SOME[:200]], post.ppf(levels[SOME[:200]]), atol=1e-6, rtol=0)
+    assert coverage() > 0.99
+
+
 def test_risk_over_many_thresholds(coverage):
     cuts = np.linspace(0, 8, 12001)
     whole, alone = (jp.risk(some, prior_named("sparse"), kind="random") for some in (cuts, cuts[::800]))

@@ -1,4 +1,4 @@
-"""The quadrature rules that users can name."""
+"""The quadrature rules: those that users can name, and the default."""
 
 import dataclasses
 import functools

@@ -11,9 +11,10 @@ from jaxposi.numerics.partials import count_partials, moving
 from jaxposi.numerics.precision import broadcast_shape, to_working, uses_jax, working_dtype
 from jaxposi.numerics.rows.device import map_on_device
 from jaxposi.numerics.rows.host import map_on_host
-from jaxposi.numerics.rows.jobs import RowJob, WithPartials
+from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.sharding import Layout, find_layout, on_each_device
 from jaxposi.numerics.rows.shared_changes import change_in_tiles
+from jaxposi.numerics.rows.with_partials import WithPartials
 
 # Beyond this, partials in the shared parameters are not stored. That takes a second table to compile.
 _MOST_STORED_PARTIALS = 2**24

@@ -14,7 +14,7 @@ from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.device import Tiling, run_tile
-from jaxposi.numerics.rows.jobs import WithPartials
+from jaxposi.numerics.rows.with_partials import WithPartials
 
 
 def change_in_tiles(

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.pytree import Pytree, static
+from jaxposi.numerics.rows.cell_fits import Fits, fit_cells
 from jaxposi.numerics.rows.jobs import RowJob, run_core
 from jaxposi.numerics.rows.polynomials import stencil
 from jaxposi.numerics.rows.table import BINS, Ruler, Table, chart_axes
@@ -55,44 +55,6 @@ def _frames(has_kinks: Array, cells: _Cells, dtype: np.dtype) -> tuple[Array, Ar
     low, high = jnp.maximum(low - margin, 0), jnp.minimum(high + margin, bins)
     # Nodes stay off the table's edge, which may belong to another branch.
     return (low + high) / 2, (high - low) / 2 * by_precision(low, 1 - 1e-7, 1 - 5e-4)
-
-
-class _Fits(Pytree):
-    coefficients: Array  # (cells, terms, values * lanes)
-    errors: Array  # (cells, axes): the worst error in tolerances, shared out among the axes
-    structure: Any = static()  # of the core's values
-    shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
-
-
-def _fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> _Fits:
-    """The polynomials through the core's values at `_rows_at_nodes`."""
-    leaves, structure = jax.tree.flatten(values)
-    dtype = leaves[0].dtype
-    rule = jax.tree.map(lambda matrix: jnp.asarray(matrix, dtype), stencil(dimensions))
-    points = rule.points.shape[1]
-
-    def by_cell(leaf: Array) -> Array:
-        return leaf.reshape(*leaf.shape[:-1], -1, points) if leaf.ndim else leaf
-
-    def stacked(tree: Any) -> Array:
-        return jnp.concatenate([leaf.reshape(-1, *leaf.shape[-2:]) for leaf in jax.tree.leaves(tree)])
-
-    values, rows = jax.tree.map(by_cell, (values, rows))
-    allowed = stacked(job.tolerance(values, rows)).min(-1, keepdims=True) + jnp.finfo(dtype).tiny
-
-    # Taking out a cell's first value keeps a constant exact, and spares float32 a large offset.
-    values = stacked(values)
-    offset, exact = values[..., 0], lax.Precision.HIGHEST
-    # The constant matrix goes on the left, since a CPU repacks the right operand in every call.
-    series = jnp.tensordot(rule.to_chebyshev, (values - offset[..., None]).T, 1, precision=exact)
-    coefficients = jnp.tensordot(rule.to_terms, series, 1, precision=exact).transpose(2, 0, 3, 1)
-    coefficients = coefficients.at[:, -1, :, 0].add(offset.T)
-    errors = jnp.tensordot(rule.blame.T, jnp.abs(series), 1, precision=exact).T / allowed
-    errors = jnp.where(jnp.isfinite(errors), errors, jnp.inf)
-    worst = errors.sum(-1, keepdims=True)
-    errors = jnp.where(worst == worst.max(0), errors, 0).max(0)
-    shapes = tuple(leaf.shape[:-1] for leaf in leaves)
-    return _Fits(coefficients.reshape(*coefficients.shape[:2], -1), errors, structure, shapes)
 
 
 def _halve(cells: _Cells, errors: Array, bins: np.ndarray) -> tuple[Array, _Cells]:
@@ -186,7 +148,7 @@ def _refine(draft: _Draft, errors: Array) -> _Draft:
     return _admit(draft, halves, choice)
 
 
-def _finish_table(job: RowJob, draft: _Draft, fits: _Fits, shared: Any) -> Table:
+def _finish_table(job: RowJob, draft: _Draft, fits: Fits, shared: Any) -> Table:
     slot = jnp.arange(len(fits.errors))
     finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.count)
     centres, half_widths = _frames(job.has_kinks(shared), draft.cells, fits.errors.dtype)
@@ -210,14 +172,14 @@ def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, b
     group = np.clip(batch // draft.points, 1, capacity // 8).item()
 
     @jax.jit
-    def fit(draft: _Draft, chosen: Array) -> _Fits:
+    def fit(draft: _Draft, chosen: Array) -> Fits:
         rows = _rows_at_nodes(job, draft, chosen, sample, shared)
-        return _fit_cells(job, dimensions, run_core(job, rows, shared, group * draft.points), rows)
+        return fit_cells(job, dimensions, run_core(job, rows, shared, group * draft.points), rows)
 
-    def fit_level(state: tuple[_Draft, _Fits]) -> tuple[Any, ...]:
+    def fit_level(state: tuple[_Draft, Fits]) -> tuple[Any, ...]:
         draft, fits = state
 
-        def fit_group(step: Array, fits: _Fits) -> _Fits:
+        def fit_group(step: Array, fits: Fits) -> Fits:
             # The last group is filled up with repeats, which are as quick as the cell they copy.
             chosen = jnp.minimum(draft.first + step * group + offsets, draft.count - 1)
             return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fit(draft, chosen))
