@@ -51,7 +51,7 @@ DIALECTS = {
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_dialect_needs_no_options(dialect, read):
-    b, se, _, note = read(DIALECTS[dialect])
+    b, se, _, note, _ = read(DIALECTS[dialect])
     assert (b[0], se[0], note[0]) == pytest.approx((0.5, 0.2, 0), rel=1e-5)
 
 
@@ -67,7 +67,7 @@ def test_a_dialect_needs_no_options(dialect, read):
     ],
 )
 def test_options_name_the_columns(text, options, read):
-    b, se, _, _ = read(text, *options.split())
+    b, se, *_ = read(text, *options.split())
     assert (b[0], se[0]) == pytest.approx((0.5, 0.2), rel=1e-5)
 
 
@@ -91,13 +91,13 @@ def test_unclear_columns_are_refused(text, options, complaint, read):
 
 
 def test_a_table_of_z_alone_is_on_the_z_scale(read):
-    b, se, _, _ = read("SNP\tZ\tN\nrs1\t-2.5\t900")
+    b, se, *_ = read("SNP\tZ\tN\nrs1\t-2.5\t900")
     assert (b[0], se[0]) == (-2.5, 1)
 
 
 @pytest.mark.parametrize("text", ["beta,p\n-3,1e-400", "beta,LOG10P\n-3,400"])
 def test_a_p_value_below_float64_gives_its_standard_error(text, read):
-    b, se, _, _ = read(text)
+    b, se, *_ = read(text)
     assert special.log_ndtr(b[0] / se[0]) + np.log(2) == pytest.approx(-400 * np.log(10))
 
 
@@ -134,7 +134,7 @@ def test_widened_errors_give_the_p_value_of_t(header, options, df, read):
     text = "\n".join(
         [header, *(",".join(map(str, row)) for row in np.c_[t / 4, t, p, 0 * t + 0.25, 0 * t + df])]
     )
-    b, se, _, _ = read(text, *options.split())
+    b, se, *_ = read(text, *options.split())
     np.testing.assert_allclose(2 * stats.norm.sf(abs(b / se)), p, rtol=1e-4)
     np.testing.assert_allclose(read(text, "--df", "inf").se, 0.25)
 
@@ -146,3 +146,56 @@ def test_p_values_of_another_test_widen_nothing(read):
             ["beta,stat,p", *(f"{one},{one},{other:.4g}" for one, other in zip(z, p, strict=True))]
         )
         np.testing.assert_allclose(read(text).se, 1)
+
+
+def z_of(p):
+    return stats.norm.isf(np.asarray(p) / 2)
+
+
+@pytest.mark.parametrize(
+    ("cell", "least_p", "most_p"),
+    [
+        *((cell, 0, 0.001) for cell in ("<.001", "< 0.001", "p<.001", "P < .001", "≤.001", "<=1e-3")),
+        ("<2e-16", 0, 2e-16),
+        (">.05", 0.05, 1),
+        (".000", 0, 0.0005),
+        *((cell, 0, 1e-12) for cell in ("0", "0.0", "0.00E+00")),
+        ("1.00", 0.995, 1),
+        ("1", 0.9995, 1),
+    ],
+)
+def test_a_rough_p_value_bounds_z(cell, least_p, most_p, read):
+    others = "".join(f"0.5;{p}\n" for p in (0.012, 0.345, 0.678, 0.901, 1e-12))
+    found = read(f"beta;p\n{others}-0.3;{cell}\n0.2;NA")
+    assert list(found.note) == [0] * 5 + [Note.ROUGH, Note.NO_SE]
+    np.testing.assert_allclose(np.ravel(found.rough), [5, -0.3, -0.3, z_of(most_p), z_of(least_p)])
+
+
+@pytest.mark.parametrize(
+    ("text", "least", "most"),
+    [
+        ("OR,p\n1.25,0.01\n1.00,0.8", np.log(0.995), np.log(1.005)),
+        ("OR,p\n1.25,0.01\n1,0.8", np.log(0.995), np.log(1.005)),
+        ("beta;p\n0,1234;0,01\n-0,00;0,8", -0.005, 0.005),
+    ],
+)
+def test_an_estimate_that_prints_as_zero_keeps_its_z(text, least, most, read):
+    np.testing.assert_allclose(np.ravel(read(text).rough), [1, least, most, z_of(0.8), z_of(0.8)])
+
+
+def test_a_row_with_a_standard_error_is_not_rough(read):
+    found = read("beta,se,p\n0.9,0.1,<.001\n0.00,0.1,1\n0.9,0.1,0")
+    assert found.rough is None and not found.note.any()
+
+
+def test_a_p_value_of_zero_is_bounded_by_the_whole_column(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxposi.interfaces.tables.table.BATCH_ROWS", 2)
+    (tmp_path / "table").write_text("beta,p\n1,0\n1,0.5\n1,0.2\n1,1e-30")
+    with open_source(build_parser().parse_args(["adjust", str(tmp_path / "table")])) as source:
+        first, _ = source.scan("")
+    assert first.estimates.rough.least_z == pytest.approx([z_of(1e-30)])
+
+
+def test_a_threshold_is_not_a_p_value(read):
+    with pytest.raises(ValueError, match="no standard errors"):
+        read("beta,p_threshold\n0.5,0.05")

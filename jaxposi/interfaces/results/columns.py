@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from jaxposi.interfaces.results.dialects import ALL_NAMES, FALSE_FRIENDS, NAMES
 from jaxposi.interfaces.tables.names import find_column, listed, plain_name
-from jaxposi.interfaces.tables.numbers import numbers
+from jaxposi.interfaces.tables.numbers import numbers, split_bounds
 
 _OPTIONS = {
     "estimate": "--estimate",
@@ -93,7 +93,8 @@ def _candidates(sample: pa.RecordBatch, role: str, given: Mapping[str, int]) -> 
 
 def _has_numbers(sample: pa.RecordBatch, position: int) -> bool:
     try:
-        return not np.isnan(numbers(sample.column(position), "")).all()
+        cells = sample.column(position)
+        return not np.isnan(numbers(cells, "")).all() or bool(split_bounds(cells[:2000])[0].any())
     except ValueError:  # numbers in an unclear spelling, which is reported if the column gets used
         return True
 

@@ -11,17 +11,23 @@ from jaxposi.interfaces.results.fields import Fields
 from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.results.pvalues import tell_z, z_from_log_p
 from jaxposi.interfaces.results.recipe import find_recipe
+from jaxposi.interfaces.results.rough import Rough, RoughReader
 from jaxposi.interfaces.results.student import find_widening
 from jaxposi.interfaces.tables.numbers import Floats
+from jaxposi.interfaces.tables.table import Table
 
 
 class Estimates(NamedTuple):
-    """A batch of rows. `b` and `se` mean something only where `note` is zero."""
+    """A batch of rows. `b` and `se` mean something only where `note` is zero.
+
+    `rough` has the ranges of the rows whose note is `Note.ROUGH`, if there are any.
+    """
 
     b: Floats
     se: Floats
     log_p: Floats | None
     note: NDArray[np.int8]
+    rough: Rough | None = None
 
     def finest_size(self) -> Floats:
         """Each usable row's |z|, from its p-value where that agrees.
@@ -40,13 +46,16 @@ class EstimateReader:
     """Settles on a reading of the table from its first rows, and applies that to each batch.
 
     Args:
-        sample: The table's first rows.
+        table: The table.
+        sample: Its first rows.
         named: The columns that the user named, by role.
         df: The degrees of freedom that the user gave, if any.
     """
 
     @np.errstate(all="ignore")
-    def __init__(self, sample: pa.RecordBatch, named: Mapping[str, str], df: float | None) -> None:
+    def __init__(
+        self, table: Table, sample: pa.RecordBatch, named: Mapping[str, str], df: float | None
+    ) -> None:
         self.fields = Fields(sample, named, needs_df=df is None)
         values = self.fields.values(dict(enumerate(sample.columns)))
         self._recipe = find_recipe(self.fields, values, df)
@@ -54,6 +63,7 @@ class EstimateReader:
         size = abs(b / se)
         self._widening = find_widening(self.fields, values, size, df)
         self._p_tells_z = "log_p" in values and tell_z(values["log_p"], size)
+        self._rough = RoughReader(table, sample, self.fields, self._recipe.is_ratio)
 
     @np.errstate(all="ignore")
     def read(self, columns: Mapping[int, pa.Array]) -> Estimates:
@@ -71,7 +81,12 @@ class EstimateReader:
             Note.NO_DF: ~np.isfinite(se),
         }
         note = np.select(list(problems.values()), list(problems), 0).astype(np.int8)
-        return Estimates(b, se, values["log_p"] if self._p_tells_z else None, note)
+        rough = None
+        if self.fields.source in ("p", "log10p"):
+            lacks_se = np.flatnonzero((note == Note.NO_SE) | (note == Note.BAD_SE))
+            if rough := self._rough.read(columns, values, b, lacks_se):
+                note[rough.rows] = Note.ROUGH
+        return Estimates(b, se, values["log_p"] if self._p_tells_z else None, note, rough)
 
     def describe(self) -> list[str]:
         """The reading, in plain words."""

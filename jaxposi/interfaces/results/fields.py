@@ -51,15 +51,19 @@ class Fields:
             if role not in ("test", "p")
         }
         if "p" in cells:
-            values["log_p"] = logarithms(cells["p"], self.name["p"], self.decimal_mark)
-            if (above := np.flatnonzero(values["log_p"] > 0)).size:
-                raise ValueError(
-                    f"column {self.name['p']!r} holds {cells['p'][above[0]].as_py()}, but a p-value is at "
-                    "most 1; if these are -log10 p, call the column LOG10P"
-                )
+            values["log_p"] = self.log_p(cells["p"])
         elif "log10p" in values:  # tools differ on its sign
             values["log_p"] = -abs(values["log10p"]) * np.log(10)
         return values
+
+    def log_p(self, cells: pa.Array) -> Floats:
+        log_p = logarithms(cells, self.name["p"], self.decimal_mark)
+        if (above := np.flatnonzero(log_p > 0)).size:
+            raise ValueError(
+                f"column {self.name['p']!r} holds {cells[above[0]].as_py()}, but a p-value is at "
+                "most 1; if these are -log10 p, call the column LOG10P"
+            )
+        return log_p
 
     def is_covariate(self, columns: Mapping[int, pa.Array]) -> NDArray[np.bool_]:
         if self._test is None:

@@ -11,6 +11,7 @@ class Note(enum.IntEnum):
     BAD_ESTIMATE = enum.auto()
     NO_SE = enum.auto()
     BAD_SE = enum.auto()
+    ROUGH = enum.auto()
     NO_DF = enum.auto()
     NO_THRESHOLD = enum.auto()
     NOT_SELECTED = enum.auto()
@@ -25,6 +26,7 @@ NOTES = {
     Note.BAD_ESTIMATE: "estimate is infinite",
     Note.NO_SE: "standard error is missing or not a number",
     Note.BAD_SE: "standard error is not positive and finite",
+    Note.ROUGH: "known only roughly; with a p-value of 0 or below a bound, it may be the strongest hit",
     Note.NO_DF: "degrees of freedom are missing or not positive",
     Note.NO_THRESHOLD: "threshold is missing or not a number",
     Note.NOT_SELECTED: "not selected",

@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
     def usable(self) -> tuple[Floats, Floats, Floats | None]:
         """The estimate, standard error and threshold of each row that can be used."""
-        b, se, _, note = self.estimates
+        b, se, _, note, _ = self.estimates
         rows = note == Note.NONE
         return b[rows], se[rows], None if self.thresholds is None else self.thresholds[rows]
 
@@ -46,7 +46,7 @@ class Source:
         if sample is None:
             raise ValueError("the table has a header but no rows")
         self.table = table
-        self.reader = EstimateReader(sample, named, df)
+        self.reader = EstimateReader(table, sample, named, df)
         self._thresholds = thresholds
 
     def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:

@@ -12,6 +12,8 @@ Floats = NDArray[np.float64]
 _MISSING = pa.array(["", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "NULL", "null", "None", ".", "-"])
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _SCIENTIFIC = r"^(?P<mantissa>[\d.]+)[eE](?P<exponent>-\d+)$"
+_DIGITS = r"(?i)^[-+]?\d*\.?(?P<decimals>\d*)(?:e\+?(?P<exponent>-?\d+))?$"
+_BOUND = r"^\s*[pP]?\s*(?P<sign>[<≤⩽＜>≥⩾＞])=?(?P<number>.*)$"
 _ACCOUNTING = r"^(\([\d.,]*\d\)|[\d.,]*\d-)$"
 
 
@@ -47,6 +49,22 @@ def logarithms(column: pa.Array, name: str, decimal_mark: str | None = None) -> 
             exact = np.log(mantissa) + exponent * np.log(10)
         result[tiny] = np.where(np.isnan(exact), result[tiny], exact)
     return result
+
+
+def half_digit(column: pa.Array, decimal_mark: str | None) -> Floats:
+    """Half a unit in each number's last printed digit, which is as far as rounding can have moved it."""
+    column = _plain(column)
+    text = _standard_spelling(column, "", decimal_mark) if is_text(column) else column.cast(pa.string())
+    decimals, exponent = pc.extract_regex(text, _DIGITS).flatten()
+    exponent = pc.if_else(pc.equal(exponent, ""), "0", exponent)
+    return 0.5 * 10 ** (_floats(exponent) - _floats(pc.binary_length(decimals)))
+
+
+def split_bounds(column: pa.Array) -> tuple[NDArray[np.int8], pa.Array]:
+    """Splits cells like `<.001` into a side (-1 for below, 1 for above, 0 if no bound) and a number."""
+    sign, number = pc.extract_regex(_plain(column).cast(pa.string()), _BOUND).flatten()
+    below, above = (_matches(sign, signs).to_numpy(zero_copy_only=False) for signs in ("[<≤⩽＜]", "[>≥⩾＞]"))
+    return above.astype(np.int8) - below, number
 
 
 def find_decimal_mark(columns: list[pa.Array]) -> str | None:
