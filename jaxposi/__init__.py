@@ -16,18 +16,22 @@ from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.inference.risks.risk import Risk, risk
 from jaxposi.inference.risks.tuning import Tuning, tune
 from jaxposi.inference.simulation import simulate
+from jaxposi.model.affine import Affine
 from jaxposi.model.column_rules import Lasso, Screen
 from jaxposi.model.custom_prior import CustomPrior
 from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
+from jaxposi.model.weighted_rules import BestOf, Steps
 from jaxposi.storage import load_prior, save_prior
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Above",
+    "Affine",
     "Below",
+    "BestOf",
     "Between",
     "ConvergenceError",
     "CustomPrior",
@@ -44,6 +48,7 @@ __all__ = [
     "Risk",
     "Rule",
     "Screen",
+    "Steps",
     "StudentT",
     "Tuning",
     "adjusted_prior_logpdf",

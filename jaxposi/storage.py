@@ -33,8 +33,9 @@ def save_prior(prior: Prior, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"prior must be one of {savable} to be saved, not {type(prior).__name__}")
     record = {"format_version": FORMAT_VERSION, "family": family, "units": prior.units}
     for field in dataclasses.fields(prior):  # type: ignore[arg-type]
-        if field.name != "units":
-            record[field.name] = np.asarray(getattr(prior, field.name), float).tolist()
+        value = getattr(prior, field.name)
+        if field.name != "units" and value is not None and value is not False:
+            record[field.name] = value is True or np.asarray(value, float).tolist()
     with written_whole(Path(path)) as file:
         file.write(json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
 

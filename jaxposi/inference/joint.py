@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxposi.inference.kernel.acceptance import RegionMass
-from jaxposi.inference.kernel.tilts import Likelihood
-from jaxposi.model.priors import Prior, check_prior
+from jaxposi.inference.kernel.row_priors import map_with_prior
+from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.elementary import log
@@ -46,9 +46,8 @@ class _SelectionProbability(RowJob):
 class _TruncatedLikelihood(RowJob):
     def core(self, rows: _Point, shared: Any) -> Array:
         z, t = rows.b / rows.se, rows.beta / rows.se
-        tilt = Likelihood(z, *rows.rule.finite_bounds(z), rows.rule.inside)
-        log_density = tilt.envelope(t) + log(tilt.factor(t) / rows.se) - normal.LOG_SQRT_2PI
-        return rows.or_nan(jnp.where(rows.rule.contains(z), log_density, -jnp.inf))
+        log_density = rows.rule.log_likelihood(z, t, True) - log(rows.se) - normal.LOG_SQRT_2PI
+        return rows.or_nan(jnp.where(rows.rule.contains(z), log_density + rows.rule.log_weight(z), -jnp.inf))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +59,7 @@ class _AdjustedPrior(RowJob):
 
     def core(self, rows: tuple[_Point, Array], shared: Prior) -> Array:
         point, log_normaliser = rows
-        unit = point.se if shared.units == "z" else 1
-        log_density = shared.logpdf(point.beta / unit) - jnp.log(unit) - log_normaliser
+        log_density = shared.log_density_at(point.beta / point.se, point.se) - log(point.se) - log_normaliser
         if not self.is_fixed:
             log_density += point.rule.log_probability(point.beta / point.se)
         if point.b is not None:
@@ -72,13 +70,17 @@ class _AdjustedPrior(RowJob):
         return shared.piece_count()
 
 
-def _log_density(point: _Point, prior: Prior, kind: str) -> Array:
+def _log_density(selection: Any, prior: Prior, se: Any, kind: str, **values: Any) -> Array:
     check_prior(prior, kind)
+    point = _point(selection, as_se(se, prior), **values)
+    broadcast_shape(arguments=point, prior=prior.row_parameters())
     is_fixed, log_normaliser = kind == "fixed", 0.0
-    if not is_fixed or not prior.is_normalised:
+    if not is_fixed or not prior.family.is_normalised:
         # The prior's whole mass, or for the random kind the part of it that gets selected.
-        log_normaliser = map_rows(RegionMass(), (as_rule(0.0) if is_fixed else point.rule, point.se), prior)
-    return map_rows(_AdjustedPrior(is_fixed), (point, log_normaliser), prior)
+        log_normaliser = map_with_prior(
+            RegionMass(), (as_rule(0.0) if is_fixed else point.rule, point.se), prior
+        )
+    return map_with_prior(_AdjustedPrior(is_fixed), (point, log_normaliser), prior)
 
 
 def selection_probability(beta: Any, selection: Any, se: Any = 1.0) -> Array:
@@ -87,21 +89,21 @@ def selection_probability(beta: Any, selection: Any, se: Any = 1.0) -> Array:
 
 
 def truncated_logpdf(b: Any, beta: Any, selection: Any, se: Any = 1.0) -> Array:
-    """`log f(b | β) / P(β)`: the likelihood of an estimate that is seen only when selected.
+    """`log f(b | β) w(z) / P(β)`: the likelihood of an estimate that is seen only when selected.
 
     It is `-inf` for a b outside the selection. Use it as a factor in a NumPyro or BlackJAX model.
     """
     return map_rows(_TruncatedLikelihood(), _point(selection, se, beta=beta, b=b))
 
 
-def adjusted_prior_logpdf(beta: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str) -> Array:
+def adjusted_prior_logpdf(beta: Any, selection: Any, prior: Prior, se: Any = None, *, kind: str) -> Array:
     """The log density of β among what gets reported: `π(β)` if fixed, `π(β) P(β) / Pr(S)` if random.
 
     With a point mass in the prior, this is the density of the continuous part.
     """
-    return _log_density(_point(selection, se, beta=beta), prior, kind)
+    return _log_density(selection, prior, se, kind, beta=beta)
 
 
-def joint_logpdf(beta: Any, b: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str) -> Array:
+def joint_logpdf(beta: Any, b: Any, selection: Any, prior: Prior, se: Any = None, *, kind: str) -> Array:
     """The truncated joint log density: `adjusted_prior_logpdf` plus `truncated_logpdf`."""
-    return _log_density(_point(selection, se, beta=beta, b=b), prior, kind)
+    return _log_density(selection, prior, se, kind, beta=beta, b=b)

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.kernel.acceptance import RegionMass
+from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.kernel.tilted import Tilted, integration_cost
 from jaxposi.inference.kernel.tilts import Acceptance
 from jaxposi.inference.posteriors.posterior import normal_draws
-from jaxposi.model.priors import Prior, check_prior
-from jaxposi.model.rules import Between, Rule, as_rule
+from jaxposi.model.priors import Prior, as_se, check_prior
+from jaxposi.model.rules import Between, Rule, as_interval_rule, as_rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision
+from jaxposi.numerics.precision import Array, broadcast_shape, by_precision
 from jaxposi.numerics.roots import find_root
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
@@ -117,7 +118,7 @@ class _Estimate(RowJob):
 
 
 def simulate(
-    key: Array, n: int, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str
+    key: Array, n: int, selection: Any, prior: Prior, se: Any = None, *, kind: str
 ) -> tuple[Array, Array]:
     """`n` draws of `(β, b)` from the kind's truncated joint distribution. Every b is selected.
 
@@ -130,16 +131,18 @@ def simulate(
         True
     """
     check_prior(prior, kind, needs_proper="a draw")
-    rule, se = as_rule(selection), as_array(se, "se")
-    draws = normal_draws(key, n, (3, *broadcast_shape(selection=rule, se=se)), (rule, se, prior))
+    rule, se = as_interval_rule(selection), as_se(se, prior)
+    draws = normal_draws(
+        key, n, (3, *broadcast_shape(selection=rule, se=se, prior=prior.row_parameters())), (rule, se, prior)
+    )
     of_tail, of_effect, of_estimate = draws[:, 0], draws[:, 1], draws[:, 2]
     if kind == "fixed":
-        t = map_rows(_Effect(True), _Draw(as_rule(0.0), se, 0.0, of_effect), prior)
+        t = map_with_prior(_Effect(True), _Draw(as_rule(0.0), se, 0.0, of_effect), prior)
         is_upper = map_rows(_Tail(), (rule, of_tail, None, t))
     else:
         lower, upper = rule.bounds()
         tails = [Between(-np.inf, lower), Between(upper, np.inf)]
-        log_masses = [map_rows(RegionMass(), (tail, se), prior) for tail in tails]
+        log_masses = [map_with_prior(RegionMass(), (tail, se), prior) for tail in tails]
         is_upper = map_rows(_Tail(), (rule, of_tail, log_masses, None))
-        t = map_rows(_Effect(False), _Draw(rule, se, is_upper, of_effect), prior)
+        t = map_with_prior(_Effect(False), _Draw(rule, se, is_upper, of_effect), prior)
     return map_rows(_Estimate(), (_Draw(rule, se, is_upper, of_estimate), t))

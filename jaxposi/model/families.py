@@ -1,5 +1,6 @@
 """The named families of priors."""
 
+import dataclasses
 import math
 from typing import ClassVar
 
@@ -11,6 +12,14 @@ from jaxposi.model.priors import Pieces, Prior, is_finite, parameter, placement_
 from jaxposi.numerics.elementary import log
 from jaxposi.numerics.normal import LOG_SQRT_2PI
 from jaxposi.numerics.precision import Array, array_module, by_precision
+from jaxposi.numerics.pytree import static
+
+
+def _weight_requirements(weights: Array, name: str) -> dict[str, Array]:
+    return {
+        f"{name} must be finite and not negative": is_finite(weights) & (weights >= 0),
+        f"{name} must not all be zero": (weights != 0).any(),
+    }
 
 
 class _Mixture(Prior):
@@ -38,8 +47,7 @@ class _Mixture(Prior):
 
     def _requirements(self) -> dict[str, Array]:
         return {
-            "weights must be finite and not negative": is_finite(self.weights) & (self.weights >= 0),
-            "weights must not all be zero": (self.weights != 0).any(),
+            **_weight_requirements(self.weights, "weights"),
             "scales must be finite and not negative": is_finite(self.scales) & (self.scales >= 0),
             "locs must be finite": is_finite(self.locs),
         }
@@ -53,10 +61,62 @@ class NormalMixture(_Mixture):
         scales: Their standard deviations. A scale of 0 is a point mass.
         locs: Their means.
         units: `"effect"` for a prior on β, or `"z"` for a prior on β / se.
+        se_powers: One power, or one for each component, whose standard deviation is then
+            `scales[k] * se ** se_powers[k]`. The means do not change with se. Not for `units="z"`.
+        error_weights: Weights that replace `weights` in `lfsr`, `lfdr` and the false sign rate.
+        null_radius: In those error rates, a point mass within this distance of zero counts as no effect.
+        needs_se: Whether leaving out `se` is an error. With `se_powers` it always is.
     """
 
+    se_powers: Array = dataclasses.field(default=None, kw_only=True)
+    error_weights: Array = dataclasses.field(default=None, kw_only=True)
+    null_radius: Array = dataclasses.field(default=None, kw_only=True)
+    needs_se: bool = static(default=False, kw_only=True)
+
+    def _convert(self) -> None:
+        super()._convert()
+        count = len(self.weights)
+        if not isinstance(self.needs_se, bool | np.bool_):
+            raise ValueError(f"needs_se must be True or False, not {self.needs_se!r}")
+        self._set(needs_se=bool(self.needs_se))
+        if self.se_powers is not None:
+            if self.units == "z":
+                raise ValueError("se_powers needs units='effect'; units='z' already scales with se")
+            powers = parameter(self.se_powers, "se_powers", 1)
+            if powers.size not in (1, count):
+                raise ValueError(f"se_powers needs one entry or {count}, but has {powers.size}")
+            self._set(se_powers=array_module(powers).broadcast_to(powers, (count,)))
+        if self.error_weights is not None:
+            self._set(error_weights=parameter(self.error_weights, "error_weights", 1).reshape(-1))
+            if self.error_weights.size != count:
+                raise ValueError(f"error_weights needs {count} entries, but has {self.error_weights.size}")
+        if self.null_radius is not None:
+            self._set(null_radius=parameter(self.null_radius, "null_radius", 0))
+
+    def _requirements(self) -> dict[str, Array]:
+        requirements = super()._requirements()
+        if self.se_powers is not None:
+            requirements["se_powers must be finite"] = is_finite(self.se_powers)
+        if self.error_weights is not None:
+            requirements |= _weight_requirements(self.error_weights, "error_weights")
+        if (radius := self.null_radius) is not None:
+            requirements["null_radius must be finite and not negative"] = is_finite(radius) & (radius >= 0)
+        return requirements
+
+    def requires_se(self) -> bool:
+        return self.needs_se or self.se_powers is not None
+
+    def for_error_rates(self) -> Prior:
+        if self.error_weights is None:
+            return self
+        return self._replace(weights=self.error_weights, error_weights=None)
+
+    def null_distance(self) -> Array:
+        return 0.0 if self.null_radius is None else self.null_radius
+
     def _pieces(self) -> Pieces:
-        return Pieces(self.weights / self.weights.sum(), self.locs, self.scales, curvature=1.0)
+        weights = self.weights / self.weights.sum()
+        return Pieces(weights, self.locs, self.scales, curvature=1.0, se_power=self.se_powers)
 
     def piece_count(self) -> int:
         return len(self.weights)

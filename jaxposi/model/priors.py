@@ -2,12 +2,26 @@
 
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.moments import log_total
 from jaxposi.numerics.precision import Array, array_module, as_array, is_known_true, uses_jax
 from jaxposi.numerics.pytree import Pytree, static
+
+
+class Placement(NamedTuple):
+    """How each row sees a prior: a value x in the prior's own units is `t = (loc + scale * x) / unit`."""
+
+    se: Array
+    unit: Array
+    loc: Array = None
+    scale: Array = None
+
+    def move(self, x: Array) -> Array:
+        return x if self.loc is None else self.loc + self.scale * x
 
 
 class Pieces(NamedTuple):
@@ -16,7 +30,7 @@ class Pieces(NamedTuple):
     With `x = (β - loc) / scale`, a piece has density `weight * exp(prior.log_shape(x)) / scale`
     on `lower ≤ x ≤ upper`. A scale of zero makes it a point mass of `weight` at `loc`.
     `curvature` and `slope` are for priors whose log shape is `slope * x - curvature * x² / 2`
-    plus a constant.
+    plus a constant. A piece's scale is multiplied by `se ** se_power`.
     """
 
     weight: Array
@@ -26,9 +40,15 @@ class Pieces(NamedTuple):
     upper: Array = np.inf
     curvature: Array = 0.0
     slope: Array = 0.0
+    se_power: Array = None
 
-    def in_units_of(self, unit: Array) -> "Pieces":
-        return self._replace(loc=self.loc * (1 / unit), scale=self.scale * (1 / unit))
+    def placed(self, placement: Placement) -> "Pieces":
+        """The pieces of the law of t = β / se."""
+        inverse = 1 / placement.unit
+        scale = self.scale * (inverse if placement.scale is None else inverse * placement.scale)
+        if self.se_power is not None:
+            scale = scale * exp(self.se_power * log(placement.se))
+        return self._replace(loc=placement.move(self.loc) * inverse, scale=scale, se_power=None)
 
 
 class Prior(Pytree):
@@ -71,14 +91,54 @@ class Prior(Pytree):
     def is_valid(self) -> Array:
         return jnp.all(jnp.array([jnp.all(holds) for holds in self._requirements().values()], bool))
 
+    def check_usable(self) -> None:
+        """Raise if this object must be completed before it can serve as a prior."""
+
+    @property
+    def family(self) -> "Prior":
+        """The prior before any shift or stretch. The class variables above are to be read from it."""
+        return self
+
+    def row_parameters(self) -> tuple[Array, ...]:
+        """The parameters that broadcast against the rows."""
+        return ()
+
+    def with_row_parameters(self, *parameters: Array) -> "Prior":
+        return self
+
+    def requires_se(self) -> bool:
+        """Whether it would be a mistake to take a missing standard error for 1."""
+        return False
+
+    def for_error_rates(self) -> "Prior":
+        """The prior under which false signs and false discoveries are counted."""
+        return self
+
+    def null_distance(self) -> Array:
+        """A point mass this near zero, in the family's units, counts as no effect."""
+        return 0.0
+
     def pieces(self, like: Array) -> Pieces:
-        """The pieces, in the precision of `like`, with trailing axes that broadcast against it."""
-        fields = jnp.broadcast_arrays(
-            *(jnp.atleast_1d(jnp.asarray(field, like.dtype)) for field in self._pieces())
-        )
+        """The family's pieces, in the precision of `like`, with trailing axes that broadcast against it."""
+        fields, structure = jax.tree.flatten(self._pieces())
+        fields = [jnp.atleast_1d(jnp.asarray(field, like.dtype)) for field in fields]
+        fields = jnp.broadcast_arrays(*fields)
         if fields[0].shape != (self.piece_count(),):
             raise ValueError("prior holds a batch of priors, as jax.vmap returns: use it inside jax.vmap")
-        return Pieces(*(field.reshape(-1, *[1] * like.ndim) for field in fields))
+        return jax.tree.unflatten(structure, [field.reshape(-1, *[1] * like.ndim) for field in fields])
+
+    def placement(self, se: Array) -> Placement:
+        return Placement(se, se if self.units == "effect" else jnp.ones_like(se))
+
+    def pieces_at(self, se: Array) -> Pieces:
+        """The pieces of the law of t = β / se, along a new leading axis."""
+        return self.pieces(se).placed(jax.tree.map(lambda leaf: leaf[None], self.placement(se)))
+
+    def null_pieces(self, se: Array) -> Array:
+        """Which of those count as no effect."""
+        pieces, placement = self.pieces(se), jax.tree.map(lambda leaf: leaf[None], self.placement(se))
+        radius = jnp.asarray(self.family.null_distance(), se.dtype)
+        return (pieces.scale == 0) & (jnp.abs(placement.move(pieces.loc)) <= radius)
 
     def piece_count(self) -> int:
         return 1
@@ -88,13 +148,17 @@ class Prior(Pytree):
         return False
 
     def logpdf(self, beta: Array) -> Array:
-        """The log density of the continuous part at the JAX array `beta`, in the prior's own units.
+        """The log density of the continuous part at the JAX array `beta`, when se is 1.
 
         A custom prior's density is as given, not normalised.
         """
-        piece = self.pieces(beta)
+        return self.log_density_at(beta, jnp.ones_like(beta))
+
+    def log_density_at(self, t: Array, se: Array) -> Array:
+        """The log density of the continuous part of the law of t = β / se."""
+        piece = self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape))
         scale = jnp.where(piece.scale > 0, piece.scale, 1)
-        x = (beta - piece.loc) / scale
+        x = (t[None] - piece.loc) / scale
         # Pieces are half open, so that a point where two meet counts once.
         held = (piece.scale > 0) & (x >= piece.lower) & (x < piece.upper)
         exponent = jnp.where(held, self.log_shape(x), 0)
@@ -127,13 +191,21 @@ def placement_requirements(loc: Array, scale: Array) -> dict[str, Array]:
     }
 
 
+def as_se(se: Any, prior: Prior) -> Array:
+    """The standard errors that go with a checked prior. None means 1, where the prior allows that."""
+    if se is None and prior.family.requires_se():
+        raise ValueError("se must be given, since this prior depends on it or was fitted with it")
+    return as_array(1.0 if se is None else se, "se")
+
+
 def check_prior(prior: Any, kind: Any, *, needs_proper: str | None = None) -> None:
     """Raise unless `prior` and `kind` go together. `needs_proper` names a use that rules out `Flat`."""
     if not isinstance(kind, str) or kind not in ("fixed", "random"):
         raise ValueError(f"kind must be 'fixed' or 'random', not {kind!r}")
     if not isinstance(prior, Prior):
         raise ValueError(f"prior must be a prior such as jaxposi.NormalMixture, not {type(prior).__name__}")
-    if not prior.is_proper and needs_proper:
+    prior.check_usable()
+    if not prior.family.is_proper and needs_proper:
         raise ValueError(f"prior must be proper: {needs_proper} is not defined under a flat prior")
-    if not prior.is_proper and kind == "random":
+    if not prior.family.is_proper and kind == "random":
         raise ValueError("prior is flat, so effects cannot be drawn from it: use kind='fixed'")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy.special import erfcx, ndtri
+from scipy.special import erf, erfc, erfcx, log_ndtr, ndtri
 
 from jaxposi.numerics.elementary import exp, log, polynomial
 from jaxposi.numerics.partials import jvp_of_moving
@@ -48,6 +48,28 @@ def log_tail(x: Array) -> Array:
     """`log Pr(Z ≥ x)`."""
     exponent, factor = tail_parts(x)
     return exponent + log(factor)
+
+
+def log_cdf(x: Array) -> Array:
+    """`log Φ(x)`, accurate also where it is nearly zero. For NumPy and JAX callers alike."""
+    if not uses_jax(x):
+        return log_ndtr(x)
+    exponent, factor = tail_parts(jnp.where(x > 0, x, -x))
+    return jnp.where(x > 0, jnp.log1p(-exp(exponent) * factor), exponent + log(factor))
+
+
+def log_central(x: Array) -> Array:
+    """`log Pr(|Z| ≤ x)` for x ≥ 0, likewise."""
+    xp, inner, outer = (jnp, jax.lax.erf, jax.lax.erfc) if uses_jax(x) else (np, erf, erfc)
+    y = xp.where(x == 0, 1, x) / math.sqrt(2)
+    value = xp.where(y < 1, xp.log(inner(y)), xp.log1p(-outer(xp.where(y < 1, 1, y))))
+    return xp.where(x == 0, -np.inf, value)
+
+
+def log_one_less(log_probability: Array) -> Array:
+    """`log(1 - p)` from `log p`."""
+    is_certain = log_probability >= 0
+    return jnp.where(is_certain, -jnp.inf, jnp.log(-jnp.expm1(jnp.where(is_certain, -1, log_probability))))
 
 
 def normal_score(probability: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from typing import Any, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -54,9 +54,14 @@ class Pytree:
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> dict[str, Any]:
+        """The fields to print. An option that is off is left out."""
         fields = sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))  # type: ignore[arg-type]
-        parts = [f"{field.name}={_show(getattr(self, field.name))}" for field in fields]
+        values = {field.name: getattr(self, field.name) for field in fields}
+        return {name: value for name, value in values.items() if value is not None and value is not False}
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={_show(value)}" for name, value in self._shown().items()]
         if sum(len(part) + 2 for part in parts) < 90:
             return f"{type(self).__name__}({', '.join(parts)})"
         lines = textwrap.indent("".join(f"{part},\n" for part in parts), "    ")
@@ -65,3 +70,9 @@ class Pytree:
     def _set(self, **values: Any) -> None:
         """Store checked values while the object is being built."""
         vars(self).update(values)
+
+    def _replace(self, **values: Any) -> Self:
+        """A copy with other values in some fields, which are not checked."""
+        tree = object.__new__(type(self))
+        tree._set(**vars(self) | values)
+        return tree

@@ -10,7 +10,7 @@ from jaxposi.inference.frequentist.pratt import pratt_interval
 from jaxposi.inference.frequentist.rates import checked_rate
 from jaxposi.inference.frequentist.truncated import Truncation
 from jaxposi.inference.posteriors.summary_job import Row, Summary
-from jaxposi.model.rules import TwoSided, as_rule
+from jaxposi.model.rules import TwoSided, as_interval_rule
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import (
     Array,
@@ -138,7 +138,7 @@ def conditional_mle(b: Any, selection: Any, se: Any = 1.0) -> Array:
     >>> conditional_mle([2.5, 4.0], 1.96).round(3)
     array([1.138, 3.943])
     """
-    b, se, rule = as_array(b, "b"), as_array(se, "se"), as_rule(selection)
+    b, se, rule = as_array(b, "b"), as_array(se, "se"), as_interval_rule(selection)
     broadcast_shape(b=b, se=se, selection=rule)
     return map_rows(_Mle(), Row(b, rule, se))
 
@@ -167,7 +167,7 @@ def conditional_interval(
     b, se, rule, level = (
         as_array(b, "b"),
         as_array(se, "se"),
-        as_rule(selection),
+        as_interval_rule(selection),
         checked_rate(level, "level"),
     )
     broadcast_shape(b=b, se=se, selection=rule, level=level)

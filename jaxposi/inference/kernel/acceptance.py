@@ -7,12 +7,14 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.kernel.tilted import Tilted, integration_cost
-from jaxposi.inference.kernel.tilts import Acceptance, Unadjusted
+from jaxposi.inference.kernel.tilts import Acceptance, RuleTilt
+from jaxposi.model.affine import Affine
 from jaxposi.model.families import NormalMixture
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import Pieces, Placement, Prior
 from jaxposi.model.rules import Rule
+from jaxposi.model.weighted_rules import BestOf
 from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
-from jaxposi.numerics.normal import far_away, log_region
+from jaxposi.numerics.normal import far_away, finite_bound, log_region
 from jaxposi.numerics.partials import through_partials
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.rows.jobs import RowJob
@@ -39,19 +41,20 @@ def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Mom
     return _parts_between(prior, jnp.stack([-far, lower, upper]), jnp.stack([lower, upper, far]), se)
 
 
-def _log_region_of_normal(inside: bool, rows: tuple[Array, ...], component: tuple[Array, Array]) -> Array:
-    (lower, upper, unit), (loc, scale) = rows, component
-    shrink = lax.rsqrt(1 + (scale / unit) ** 2)
-    return log_region(loc / unit * shrink, lower * shrink, upper * shrink, inside)
+def _log_region_of_normal(inside: bool, rows: tuple[Array, Array, Placement], piece: Pieces) -> Array:
+    lower, upper, placement = rows
+    piece = piece.placed(placement)
+    shrink = lax.rsqrt(1 + piece.scale**2)
+    return log_region(piece.loc * shrink, lower * shrink, upper * shrink, inside)
 
 
 def log_region_mass(prior: Prior, lower: Array, upper: Array, inside: bool, se: Array) -> Array:
     """The prior's mass jointly with z falling between the bounds, or outside them. Not normalised."""
-    if isinstance(prior, NormalMixture):
-        pieces, rows = prior.pieces(lower), (lower, upper, Tilted(prior, Unadjusted(lower), se).unit)
+    if isinstance(prior.family, NormalMixture):
+        pieces, rows = prior.pieces(lower), (lower, upper, prior.placement(se))
         of_component = functools.partial(_log_region_of_normal, inside)
         log_parts = lax.map(
-            lambda each: through_partials(of_component, rows, each), (pieces.loc, pieces.scale)
+            lambda piece: through_partials(of_component, rows, piece), pieces._replace(weight=None)
         )
         return log_total(log_parts, jnp.broadcast_to(pieces.weight, log_parts.shape))
     far = jnp.full_like(lower, far_away(lower))
@@ -60,12 +63,32 @@ def log_region_mass(prior: Prior, lower: Array, upper: Array, inside: bool, se: 
     return log_total(parts.exponent, parts.factor)
 
 
+def log_selected_mass(prior: Prior, rule: Rule, se: Array) -> Array:
+    """`log ∫ π P`, for any rule. Not normalised."""
+    if rule.is_interval:
+        return log_region_mass(prior, *rule.finite_bounds(se), rule.inside, se)
+    if (intervals := rule.intervals()) is not None:
+        lower, upper, weight = (
+            jnp.stack([jnp.broadcast_to(jnp.asarray(x, se.dtype), se.shape) for x in column])
+            for column in zip(*intervals, strict=True)
+        )
+        ends = finite_bound(lower), finite_bound(upper)
+        return log_total(log_region_mass(prior, *ends, True, jnp.broadcast_to(se, lower.shape)), weight)
+    if isinstance(prior.family, NormalMixture) and type(rule) is BestOf:
+        # Each component's z is normal, so w is integrated once, where P would be an integral at each node.
+        pieces = prior.pieces_at(se)
+        loc, spread = jnp.broadcast_arrays(pieces.loc, jnp.sqrt(1 + pieces.scale**2))
+        of_z = Affine(NormalMixture([1.0], [1.0])).with_row_parameters(loc, spread)
+        parts = Tilted(of_z, RuleTilt(rule, jnp.zeros_like(loc), "log_weight"), jnp.ones_like(loc)).moments()
+        return log_total(parts.exponent, pieces.weight * parts.factor)
+    return Tilted(prior, RuleTilt(rule, jnp.zeros_like(se), "log_probability"), se).moments().log_mass
+
+
 class RegionMass(RowJob):
-    """`log_region_mass` for rows of `(rule, se)`."""
+    """`log_selected_mass` for rows of `(rule, se)`."""
 
     def core(self, rows: tuple[Rule, Array], shared: Prior) -> Array:
-        rule, se = rows
-        return log_region_mass(shared, *rule.finite_bounds(se), rule.inside, se)
+        return log_selected_mass(shared, *rows)
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
@@ -74,7 +97,7 @@ class RegionMass(RowJob):
         return 2 * integration_cost(shared, False)
 
     def fanout(self, shared: Prior) -> int:
-        return shared.piece_count() if isinstance(shared, NormalMixture) else 32
+        return shared.piece_count() if isinstance(shared.family, NormalMixture) else 32
 
     def tolerance(self, values: Array, rows: tuple[Rule, Array]) -> Array:
         return by_precision(values, 1e-9, 1e-5) * (1 + jnp.abs(values))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.kernel.tilts import Tilt
+from jaxposi.inference.kernel.tilts import RuleTilt, Tilt
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.quadrature import width_near_pole
@@ -39,7 +39,7 @@ class Integrand(NamedTuple):
 
     @property
     def is_log_concave(self) -> bool:
-        return self.prior.smoothness == "quadratic"
+        return self.prior.smoothness == "quadratic" and not isinstance(self.tilt, RuleTilt)
 
     def _quadratic_change(self, origin: Array, t: Array) -> Array:
         inverse = 1 / self.scale
@@ -73,6 +73,8 @@ class Integrand(NamedTuple):
 
     def _find_window(self) -> tuple[Array, Array, Array, Array]:
         far = by_precision(self.scale, 1e40, 1e12)
+        if isinstance(self.tilt, RuleTilt):
+            return self._search_window(self.tilt.marks(), far)
         zones = self.tilt.zones()
         target = zones.target + self.slope / self.scale
         curvature = zones.curvature + self.curvature / self.scale**2
@@ -90,6 +92,29 @@ class Integrand(NamedTuple):
         reach = 2 * remaining / (steepness + jnp.sqrt(steepness**2 + 2 * curvature * jnp.abs(remaining)))
         lower = jnp.where(remaining > 0, jnp.maximum(nearest - reach, left), mode).min(0)
         upper = jnp.where(remaining > 0, jnp.minimum(nearest + reach, right), mode).max(0)
+        return lower, upper, peak, (lower <= -far) | (upper >= far)
+
+    def _search_window(self, marks: list[Array], far: float) -> tuple[Array, Array, Array, Array]:
+        """For a tilt with no envelope: the span of the high points on ladders about each known feature."""
+        ladder = jnp.asarray(np.sinh(np.linspace(-12, 12, 25)), self.scale.dtype)[:, None]
+        # A normal piece and a normal likelihood would peak at this share of the way to the mark.
+        share = self.scale**2 / (self.scale**2 + self.curvature)
+        probes = jnp.concatenate(
+            [ladder * self.scale, *(ladder + mark for mark in marks), jnp.stack(marks) * share]
+        )
+        inset = 1e-3 * jnp.minimum(jnp.minimum(self.scale, 1), self.upper - self.lower)
+        probes = jnp.clip(probes, self.lower + inset, self.upper - inset)
+        heights = self.prior.log_shape(probes / self.scale) + self.tilt.envelope(probes)
+        heights = jnp.where(jnp.isnan(heights), -jnp.inf, heights)
+        peak = jnp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
+        # A far point counts for its share of the variance.
+        leverage = 3 * jnp.log1p(jnp.abs(probes - peak) / jnp.minimum(self.scale, 1))
+        matters = heights + leverage >= heights.max(0) - self.depth
+        first, last = jnp.where(matters, probes, far).min(0), jnp.where(matters, probes, -far).max(0)
+        lower = jnp.maximum(jnp.where(probes < first, probes, -far).max(0), self.lower)
+        upper = jnp.minimum(jnp.where(probes > last, probes, far).min(0), self.upper)
+        is_void = heights.max(0) == -jnp.inf
+        lower, upper = jnp.where(is_void, peak, lower), jnp.where(is_void, peak, upper)
         return lower, upper, peak, (lower <= -far) | (upper >= far)
 
     def _probe(self, mode: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

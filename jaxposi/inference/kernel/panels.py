@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxposi.inference.kernel.integrand import Integrand, Window
+from jaxposi.inference.kernel.tilts import RuleTilt
 from jaxposi.numerics import quadrature
 from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero, mix, relative_to
@@ -13,7 +14,7 @@ from jaxposi.numerics.precision import Array, by_precision
 
 def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Moments:
     # A log-concave integrand has no surprises. For any other, each panel's error is measured.
-    trusted, peak = integrand.is_log_concave, window.peak
+    trusted, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
     rounding = jnp.finfo(peak.dtype).eps
 
     def add_panel(state: tuple[Moments, Array], left: Array, right: Array, forced: Array) -> tuple:
@@ -26,7 +27,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
             exponent = jnp.where(half > 0, exponent, -jnp.inf)
             top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)
             heights = relative_to(exponent, top)
-        mass, first, second, roughness = quadrature.panel_sums(heights * integrand.tilt.factor_at_nodes(t))
+        mass, first, second, roughness = quadrature.panel_sums(heights * tilt.factor_at_nodes(t))
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre
         panel = Moments(top, mass * half, (left - peak) + half * (1 + centre), half * half * spread)
@@ -35,20 +36,22 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
 
         # Even a refused panel shows how much mass there is at least, which lets slopes far below go.
         least_log_mass = jnp.fmax(least_log_mass, lax.stop_gradient(panel.log_mass) - 7)
-        if integrand.prior.smoothness == "analytic":
+        if integrand.prior.smoothness == "analytic" and not isinstance(tilt, RuleTilt):
             # This estimate overstates the error some hundred times, as bench.accuracy shows.
             error, tolerance = quadrature.analytic_error(roughness, mass), by_precision(t, 1e-6, 1e-4)
         else:
             error, tolerance = roughness, by_precision(t, 1e-8, 1e-5)
         known = jnp.fmax(jnp.fmax(total.log_mass, panel.log_mass), least_log_mass)
-        noise = 100 * rounding * mass * (1 + jnp.abs(top) + jnp.abs(left))
+        # A rule's own functions may subtract terms as large as t².
+        size = (left + tilt.origin) ** 2 / 10 if isinstance(tilt, RuleTilt) else 0
+        noise = 100 * rounding * mass * (1 + jnp.abs(top) + jnp.abs(left) + size)
         strain = jnp.where(forced | (roughness < noise), 0, error * half / (tolerance * jnp.exp(known - top)))
         strain = lax.stop_gradient(jnp.where(jnp.isnan(strain), 0, strain))
         panel = panel._replace(factor=jnp.where(strain > 1, 0, panel.factor))
         return (mix(jax.tree.map(lambda *pair: jnp.stack(pair), total, panel)), least_log_mass), strain
 
     def next_edge(_: tuple[Moments, Array], left: Array) -> Array:
-        if trusted:
+        if trusted or isinstance(tilt, RuleTilt):
             return left + integrand.widest(left)
         # A window that is very long only for safety's sake is crossed in strides.
         stride = jnp.minimum(jnp.abs(left), jnp.abs(left - peak)) / 8

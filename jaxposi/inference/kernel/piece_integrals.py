@@ -5,17 +5,17 @@ import jax.numpy as jnp
 from jaxposi.inference.kernel.integrand import Integrand, Window
 from jaxposi.inference.kernel.integrators import Integrator
 from jaxposi.inference.kernel.tilts import Tilt
-from jaxposi.model.priors import Pieces, Prior
+from jaxposi.model.priors import Pieces, Placement, Prior
 from jaxposi.numerics.moments import Moments
 from jaxposi.numerics.precision import Array, by_precision
 
 
 def integrate_piece(
-    integrator: Integrator, rows: tuple[Tilt, Array, Array, Array], shared: tuple[Pieces, Prior]
+    integrator: Integrator, rows: tuple[Tilt, Placement, Array, Array], shared: tuple[Pieces, Prior]
 ) -> Moments:
     """The moments of a piece of unit weight, times the tilt, between two ends."""
-    (tilt, unit, lower, upper), (piece, prior) = rows, shared
-    piece = piece.in_units_of(unit)
+    (tilt, placement, lower, upper), (piece, prior) = rows, shared
+    piece = piece.placed(placement)
     tilt, lower, upper = tilt.shifted(piece.loc), lower - piece.loc, upper - piece.loc
     is_point, holds_point = piece.scale == 0, (lower <= 0) & (upper >= 0)
     sliver = by_precision(piece.scale, 1e-100, 1e-15)

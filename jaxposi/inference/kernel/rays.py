@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxposi.inference.kernel.integrand import Integrand, Window
-from jaxposi.inference.kernel.tilts import Likelihood
+from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt
 from jaxposi.numerics import trapezoid
 from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero
@@ -23,6 +23,7 @@ class _Ray(NamedTuple):
 def _from_an_end(integrand: Integrand, window: Window) -> _Ray:
     """From the end where the integrand is cut off, or else the one nearer the poles."""
     hard_lower, hard_upper = window.lower <= integrand.lower, window.upper >= integrand.upper
+    assert not isinstance(integrand.tilt, RuleTilt)
     is_upward = hard_lower | ~hard_upper & (integrand.tilt.nearest_pole()[0] < window.peak)
     return _Ray(jnp.where(is_upward, window.lower, window.upper), is_upward, ~(hard_lower & hard_upper))
 
@@ -46,6 +47,7 @@ def _folded(integrand: Integrand, window: Window) -> _Ray:
 
 def _longest_step(integrand: Integrand, ray: _Ray, span: Array, rule: trapezoid.HalfLineRule) -> Array:
     """Three things limit it: the bell's curvature, the zeros of Φ by each bound, and the nearest pole."""
+    assert not isinstance(integrand.tilt, RuleTilt)
     centre, height = integrand.tilt.nearest_pole()
     ahead = jnp.where(ray.is_upward, centre - ray.origin, ray.origin - centre)
     passes_pole = (ahead > 0.05 * height) & (ahead < span)

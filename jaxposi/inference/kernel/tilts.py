@@ -1,16 +1,20 @@
-"""Log-concave functions of t = β / se that a prior gets multiplied by.
+"""Functions of t = β / se that a prior gets multiplied by.
 
-Each comes with a piecewise quadratic envelope of its logarithm. The function is the envelope times
-a slowly varying factor, so the envelope tells in closed form where a product with it has its mass.
+Those of interval rules are log-concave, and come with a piecewise quadratic envelope of their
+logarithm. The function is the envelope times a slowly varying factor, so the envelope tells in closed
+form where a product with it has its mass. Those of other rules are known only by their values.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 
+from jaxposi.model.rules import Rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.precision import Array
+from jaxposi.numerics.pytree import Pytree, static
 from jaxposi.numerics.quadrature import width_near_pole
 
 # Φ has its nearest complex zeros about this far from a bound.
@@ -160,4 +164,47 @@ class Acceptance(NamedTuple):
         return _width_among_bounds(t, self.lower, self.upper, False, 0.8 * bell)
 
 
-Tilt = Likelihood | Unadjusted | Acceptance
+class RuleTilt(Pytree):
+    """One of a rule's own functions, at `origin + t`.
+
+    Attributes:
+        method: `"log_weight"`, `"log_probability"`, `"log_complement"` or `"log_likelihood"`. Only the
+            last needs `z` and `selected`.
+    """
+
+    rule: Rule
+    origin: Array
+    method: str = static()
+    z: Array = None
+    selected: Array = None
+
+    def shifted(self, by: Array) -> "RuleTilt":
+        return self._replace(origin=self.origin + by)
+
+    def envelope(self, t: Array) -> Array:
+        if self.z is None:
+            return getattr(self.rule, self.method)(self.origin + t)
+        return self.rule.log_likelihood(self.z, self.origin + t, self.selected)
+
+    def envelope_change(self, origin: Array, t: Array) -> Array:
+        return self.envelope(t) - self.envelope(origin)
+
+    def factor(self, t: Array) -> Array:
+        return jnp.ones_like(t)
+
+    def factor_at_nodes(self, t: Array) -> Array:
+        return self.factor(t)
+
+    def marks(self) -> list[Array]:
+        """The places near which the tilt may change on the scale of one standard error."""
+        places = self.rule.bends() + ([] if self.z is None else [self.z])
+        return [jnp.where(jnp.isfinite(place), place, 0) - self.origin for place in places]
+
+    def widest(self, t: Array, bell: Array) -> Array:
+        widths = [width_near_pole(t, mark, _BOUND_POLE) for mark in self.marks()]
+        # A panel ends on each mark, where the weight may jump.
+        widths += [jnp.where(mark > t + 1e-6 * (1 + jnp.abs(t)), mark - t, jnp.inf) for mark in self.marks()]
+        return functools.reduce(jnp.minimum, widths)
+
+
+Tilt = Likelihood | Unadjusted | Acceptance | RuleTilt

@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxposi.inference.frames import as_text, data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
+from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
 from jaxposi.inference.posteriors.mode import Mode
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
-from jaxposi.model.priors import Prior, check_prior
+from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
@@ -29,7 +30,6 @@ from jaxposi.numerics.precision import (
     working_dtype,
 )
 from jaxposi.numerics.pytree import Pytree, is_readable, static
-from jaxposi.numerics.rows.mapping import map_rows
 
 _ROWS_SHOWN = 8
 
@@ -38,7 +38,7 @@ class Posterior(Pytree):
     """The posterior of each row's effect, as `posterior` returns it.
 
     It holds the inputs, uncopied, and computes a summary when asked. Every summary has the shape
-    that `b`, `se`, the selection and its own argument broadcast to.
+    that `b`, `se`, the selection, an `Affine` prior and its own argument broadcast to.
     """
 
     b: Array
@@ -50,12 +50,16 @@ class Posterior(Pytree):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return broadcast_shape(b=self.b, se=self.se, selection=self.selection)
+        return self._shape_with()
+
+    def _shape_with(self, **argument: Array) -> tuple[int, ...]:
+        own = self.prior.row_parameters()
+        return broadcast_shape(b=self.b, se=self.se, selection=self.selection, prior=own, **argument)
 
     @property
     def selected(self) -> Array:
         """Whether `b / se` is in the selection. False for a bad row."""
-        inputs = self.b, self.se, self.selection
+        inputs = self.b, self.se, self.selection, self.prior.row_parameters()
         if uses_jax(self):
             return _selected_in_jax(*to_working(inputs, working_dtype(self)))
         with np.errstate(all="ignore"):
@@ -110,11 +114,11 @@ class Posterior(Pytree):
 
     def lfsr(self) -> Array:
         """The local false sign rate, `min(Pr(β ≥ 0), Pr(β ≤ 0))`."""
-        return self._summarise(summaries.FalseSignRate)
+        return self._replace(prior=self.prior.for_error_rates())._summarise(summaries.FalseSignRate)
 
     def lfdr(self) -> Array:
         """The local false discovery rate, `Pr(β = 0)`. It is 0 unless the prior has a point mass there."""
-        return self._summarise(summaries.NullProbability)
+        return self._replace(prior=self.prior.for_error_rates())._summarise(summaries.NullProbability)
 
     def sample(self, key: Array, n: int) -> Array:
         """`n` independent draws for each row, along a new first axis. They are differentiable."""
@@ -126,7 +130,7 @@ class Posterior(Pytree):
         return data_frame(
             b=self.b,
             se=self.se,
-            **vars(self.selection),
+            **self.selection.columns(),
             selected=self.selected,
             post_mean=mean,
             post_sd=var**0.5,
@@ -141,13 +145,16 @@ class Posterior(Pytree):
             return repr(self)
         shape, size = self.shape, math.prod(self.shape)
         first = np.unravel_index(np.arange(min(size, _ROWS_SHOWN)), shape or (1,))
-        b, se, rule = jax.tree.map(
+        b, se, rule, own = jax.tree.map(
             lambda leaf: np.asarray(array_module(leaf).broadcast_to(leaf, shape or (1,))[first]),
-            (self.b, self.se, self.selection),
+            (self.b, self.se, self.selection, self.prior.row_parameters()),
         )
-        head = Posterior(b, se, rule, jax.device_get(self.prior), self.kind, self.integrator)
+        prior = jax.device_get(self.prior.with_row_parameters(*own))
+        head = Posterior(b, se, rule, prior, self.kind, self.integrator)
         mean, var = head.moments()
-        table = as_text(b=b, se=se, **vars(rule), selected=head.selected, post_mean=mean, post_sd=var**0.5)
+        table = as_text(
+            b=b, se=se, **rule.columns(), selected=head.selected, post_mean=mean, post_sd=var**0.5
+        )
         rest = f"\n... and {size - len(b):,} more; see to_frame()" if size > len(b) else ""
         return f"Posterior of the {self.kind} kind, shape {shape}\n{table}{rest}"
 
@@ -155,12 +162,12 @@ class Posterior(Pytree):
         printer.text(str(self))
 
     def _summarise(self, summary: type[Summary], **argument: Array) -> Any:
-        shape = broadcast_shape(b=self.b, se=self.se, selection=self.selection, **argument)
+        shape = self._shape_with(**argument)
         is_fixed = self.kind == "fixed"
         row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
         if uses_jax(self.selection) and not uses_jax((row, self.prior)):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
-        results = map_rows(summary(is_fixed, self.integrator), row, self.prior)
+        results = map_with_prior(summary(is_fixed, self.integrator), row, self.prior)
         return (
             results if is_fixed else jax.tree.map(lambda leaf: self._across_selection(leaf, shape), results)
         )
@@ -173,8 +180,11 @@ class Posterior(Pytree):
         return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
 
 
-def _selected(b: Array, se: Array, rule: Rule) -> Array:
-    return rule.contains(b / se) & (abs(b) < np.inf) & (se < np.inf) & (se > 0) & rule.is_valid()
+def _selected(b: Array, se: Array, rule: Rule, of_prior: tuple[Array, ...]) -> Array:
+    selected = rule.contains(b / se) & (abs(b) < np.inf) & (se < np.inf) & (se > 0) & rule.is_valid()
+    for parameter in of_prior:
+        selected = selected & (parameter == parameter)
+    return selected
 
 
 _selected_in_jax = jax.jit(_selected)
@@ -207,7 +217,7 @@ def normal_draws(key: Array, n: int, shape: tuple[int, ...], inputs: Any) -> Arr
 
 
 def posterior(
-    b: Any, selection: Any, prior: Prior, se: Any = 1.0, *, kind: str, integrator: Integrator | None = None
+    b: Any, selection: Any, prior: Prior, se: Any = None, *, kind: str, integrator: Integrator | None = None
 ) -> Posterior:
     """The posterior of β for estimates `b ~ N(β, se²)` that went through a selection on `z = b / se`.
 
@@ -219,7 +229,8 @@ def posterior(
         selection: A two-sided threshold on |z|, or a rule such as `Above`. A row outside the
             selection is conditioned on having missed it.
         prior: The prior on β.
-        se: The standard errors. One that is not positive gives NaN in its row alone.
+        se: The standard errors. One that is not positive gives NaN in its row alone. The default is
+            1, unless the prior needs them.
         kind: `"random"` if effects were drawn and then some passed: the posterior is `∝ π f`.
             `"fixed"` if each effect's data are seen only when they pass: it is `∝ π f / P(β)`.
         integrator: `Grid` or `GaussHermite`, to force that rule on every row. By default the library
@@ -234,8 +245,10 @@ def posterior(
     check_prior(prior, kind)
     if not isinstance(integrator, Integrator | None):
         raise ValueError(f"integrator must be jaxposi.Grid() or jaxposi.GaussHermite(), not {integrator!r}")
-    if isinstance(integrator, GaussHermite) and not isinstance(prior, NormalMixture):
+    if isinstance(integrator, GaussHermite) and not isinstance(prior.family, NormalMixture):
         raise ValueError("integrator GaussHermite needs a NormalMixture prior; Grid takes any")
-    b, se, rule = as_array(b, "b"), as_array(se, "se"), as_rule(selection)
-    broadcast_shape(b=b, se=se, selection=rule)
+    b, se, rule = as_array(b, "b"), as_se(se, prior), as_rule(selection)
+    if isinstance(integrator, GaussHermite) and kind == "fixed" and not rule.is_interval:
+        raise ValueError("integrator GaussHermite needs a threshold or an interval; Grid takes any rule")
+    broadcast_shape(b=b, se=se, selection=rule, prior=prior.row_parameters())
     return Posterior(b, se, rule, prior, kind, integrator)

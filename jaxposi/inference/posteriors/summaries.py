@@ -23,11 +23,15 @@ def _rounding(value: Array) -> Array:
     return 30 * jnp.finfo(value.dtype).eps * jnp.abs(value)
 
 
+def _is_symmetric(row: Row) -> bool:
+    return row.rule is None or (isinstance(row.rule, TwoSided) and row.rule.is_interval)
+
+
 class MeanAndVariance(Summary):
     """The core's mean has the sign of b taken out, so that a symmetric problem needs half the table."""
 
     def _outward(self, row: Row) -> Array:
-        return jnp.where(row.b < 0, -1, 1) if isinstance(row.rule, TwoSided | None) else 1
+        return jnp.where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1
 
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, Array]:
         whole = posterior.moments()
@@ -37,7 +41,7 @@ class MeanAndVariance(Summary):
         return values[0] * self._outward(rows) * rows.se, jnp.where(values[1] < 0, 0, values[1]) * rows.se**2
 
     def fold(self, branch: Array, rows: Row, shared: Prior) -> Array:
-        return branch | jnp.int32(shared.is_symmetric()) if isinstance(rows.rule, TwoSided | None) else branch
+        return branch | jnp.int32(shared.is_symmetric()) if _is_symmetric(rows) else branch
 
     def tolerance(self, values: tuple[Array, Array], rows: Row) -> tuple[Array, Array]:
         spread = jnp.sqrt(values[1])
@@ -71,7 +75,7 @@ class Quantile(Location):
         return jnp.where(jnp.isinf(scores), at_end, quantile)
 
     def has_kinks(self, shared: Prior) -> Array:
-        return (shared.scales == 0).any() if isinstance(shared, NormalMixture) else True
+        return (shared.family.scales == 0).any() if isinstance(shared.family, NormalMixture) else True
 
 
 class _LogValued(Summary):
@@ -104,7 +108,7 @@ class FalseSignRate(_LogValued):
     integrals = 2
 
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, ...]:
-        return posterior.split(0.0)[1:]
+        return posterior.signs()[1:]
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> Array:
         return _probability(jnp.minimum(*values))
@@ -136,6 +140,4 @@ class LogDensity(_Normalised):
 
 class NullProbability(_Normalised):
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
-        return _probability(
-            self.posterior_for(values, rows, shared).log_point_mass(jnp.zeros_like(values)) - values
-        )
+        return _probability(self.posterior_for(values, rows, shared).log_null_mass() - values)

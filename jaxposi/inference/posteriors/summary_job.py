@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxposi.inference.kernel.integrators import Integrator
 from jaxposi.inference.kernel.tilted import Tilted, has_closed_form, integration_cost
-from jaxposi.inference.kernel.tilts import Likelihood, Unadjusted
+from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt, Tilt, Unadjusted
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.elementary import log
@@ -24,17 +24,36 @@ class Row(NamedTuple):
     rule: Rule | None  # None for the random kind, whose posterior ignores the selection
     se: Array
     at: Array = None  # the summary's own argument, if it has one
+    missed: Array = None  # at a table's nodes, whether to condition on not being selected
 
     def is_usable(self) -> Array:
         usable = jnp.isfinite(self.b) & jnp.isfinite(self.se) & (self.se > 0)
         return usable if self.rule is None else usable & self.rule.is_valid()
 
     def bounds(self, like: Array) -> tuple[Array, Array]:
-        return (jnp.zeros_like(like),) * 2 if self.rule is None else self.rule.finite_bounds(like)
+        if self.rule is None or not self.rule.is_interval:
+            return (jnp.zeros_like(like),) * 2
+        return self.rule.finite_bounds(like)
 
     def is_inside(self, z: Array) -> Array:
-        """Whether z fell in the rule's interval, be that the selected part or the rest."""
-        return jnp.zeros(z.shape, bool) if self.rule is None else self.rule.contains(z) == self.rule.inside
+        """Whether z fell in the rule's interval, selected or not. For other rules, whether it was missed."""
+        if self.missed is not None:
+            return self.missed
+        if self.rule is None:
+            return jnp.zeros(z.shape, bool)
+        return self.rule.contains(z) == (self.rule.is_interval and self.rule.inside)
+
+    def likelihood(self, z: Array) -> Tilt:
+        assert self.rule is not None
+        if self.rule.is_interval:
+            return Likelihood(z, *self.bounds(z), self.is_inside(z))
+        return RuleTilt(self.rule, jnp.zeros_like(z), "log_likelihood", z, ~self.is_inside(z))
+
+
+def _room(row: Row, inside: Array, lower: Array, upper: Array) -> Array:
+    """How far z can be from the nearer bound."""
+    is_bounded = inside & (row.rule is not None and row.rule.is_interval)
+    return jnp.where(is_bounded, jnp.minimum((upper - lower) / 2, _REACH), _REACH)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +68,7 @@ class Summary(RowJob):
 
     def posterior(self, row: Row, prior: Prior) -> Tilted:
         z = jnp.where(row.is_usable(), row.b / row.se, jnp.nan)
-        tilt = Likelihood(z, *row.bounds(z), row.is_inside(z)) if self.is_adjusted else Unadjusted(z)
+        tilt = row.likelihood(z) if self.is_adjusted else Unadjusted(z)
         return Tilted(prior, tilt, jnp.broadcast_to(row.se, z.shape), self.integrator)
 
     def values(self, posterior: Tilted, row: Row) -> Any:
@@ -87,7 +106,7 @@ class Summary(RowJob):
         (lower, upper), inside = rows.bounds(z), rows.is_inside(z)
         at_upper = z >= (lower + upper) / 2
         gap = jnp.abs(z - jnp.where(at_upper, upper, lower))
-        room = jnp.where(inside, jnp.minimum((upper - lower) / 2, _REACH), _REACH)
+        room = _room(rows, inside, lower, upper)
         warped = jnp.where(
             rows.is_usable() & (gap <= _REACH), gap * (room + _KNEE) / (room * (gap + _KNEE)), jnp.nan
         )
@@ -96,7 +115,9 @@ class Summary(RowJob):
     def from_chart(self, branch: Array, coordinates: Row) -> Row:
         warped, se = coordinates.b, jnp.exp(coordinates.se)
         (lower, upper), inside, at_upper = coordinates.bounds(warped), branch >= 2, branch % 2 == 1
-        room = jnp.where(inside, jnp.minimum((upper - lower) / 2, _REACH), _REACH)
+        room = _room(coordinates, inside, lower, upper)
         gap = warped * _KNEE / (1 + _KNEE / room - warped)
+        if coordinates.rule is not None and not coordinates.rule.is_interval:
+            return coordinates._replace(b=jnp.where(at_upper, gap, -gap) * se, se=se, missed=inside)
         z = jnp.where(at_upper, upper, lower) + jnp.where(at_upper == inside, -gap, gap)
         return coordinates._replace(b=z * se, se=se)

@@ -78,6 +78,8 @@ def regression(
         (array([0.5, 0.2]), array([0.5, 0. ]))
     """
     check_prior(prior, kind)
+    if prior.family is not prior or getattr(prior, "se_powers", None) is not None:
+        raise ValueError("prior must not be an Affine or have se_powers in a regression")
     if not isinstance(selection, ColumnRule):
         raise ValueError(f"selection must be jaxposi.Screen or jaxposi.Lasso, not {type(selection).__name__}")
     inputs = (X, y, selection, prior, sigma)

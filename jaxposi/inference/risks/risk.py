@@ -7,11 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.kernel.acceptance import acceptance_parts, log_selection_probability, selected_parts
+from jaxposi.inference.kernel.acceptance import (
+    acceptance_parts,
+    log_region_mass,
+    log_selection_probability,
+    selected_parts,
+)
 from jaxposi.inference.kernel.tilted import integration_cost
 from jaxposi.inference.risks.selected_errors import Loss, errors_given_selection
-from jaxposi.model.priors import Prior, check_prior
-from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.priors import Prior, as_se, check_prior
+from jaxposi.model.rules import Rule, as_interval_rule
 from jaxposi.numerics.moments import common_scale
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision, is_known_true
 from jaxposi.numerics.pytree import Pytree
@@ -69,17 +74,30 @@ class RiskJob(RowJob):
         error, false_sign = errors_given_selection(
             shared, self.is_adjusted, lower, upper, rows.rule.inside, se, is_empty
         )
+        log_probability = log_error_probability = log_selection_probability(parts, rows.rule)
+        if (cautious := shared.prior.for_error_rates()) is not shared.prior:
+            log_error_probability = log_region_mass(cautious, lower, upper, rows.rule.inside, se)
+            false_sign = errors_given_selection(
+                shared._replace(prior=cautious),
+                self.is_adjusted,
+                lower,
+                upper,
+                rows.rule.inside,
+                se,
+                is_empty,
+            )[1]
         tiny = jnp.finfo(se.dtype).tiny
         values = (
-            jnp.where(is_empty, -jnp.inf, log_selection_probability(parts, rows.rule)),
+            jnp.where(is_empty, -jnp.inf, log_probability),
             missed.sum(0) / masses.sum(0),
             error,
             jnp.log(jnp.maximum(false_sign, tiny)),
+            jnp.where(is_empty, -jnp.inf, log_error_probability),
         )
         return tuple(jnp.where(usable, value, jnp.nan) for value in values)
 
     def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Risk:
-        log_probability, missed, error, log_false_sign = values
+        log_probability, missed, error, log_false_sign, _ = values
         square = rows.se**2 if shared.prior.units == "effect" else 1
         probability = jnp.where(log_probability == -jnp.inf, 0, jnp.exp(log_probability))
         cost = jnp.where(rows.cost >= 0, rows.cost, jnp.nan)
@@ -100,7 +118,7 @@ class RiskJob(RowJob):
     def tolerance(self, values: tuple[Array, ...], rows: Setting) -> tuple[Array, ...]:
         allowed, rounding = by_precision(values[0], 1e-8, 3e-5), 30 * jnp.finfo(values[0].dtype).eps
         of_logs = [allowed + rounding * jnp.abs(value) for value in (values[0], values[3])]
-        return of_logs[0], allowed * values[1], allowed * values[2], 10 * of_logs[1]
+        return of_logs[0], allowed * values[1], allowed * values[2], 10 * of_logs[1], of_logs[0]
 
     def to_chart(self, rows: Setting) -> tuple[Array, Setting]:
         return 0, Setting(rows.rule, jnp.log(rows.se), jnp.zeros((), rows.cost.dtype))
@@ -113,6 +131,8 @@ def as_loss(prior: Prior, kind: str, estimator: str) -> Loss:
     check_prior(prior, kind, needs_proper="the risk")
     if not isinstance(estimator, str) or estimator not in ("bayes", "mle"):
         raise ValueError(f"estimator must be 'bayes' or 'mle', not {estimator!r}")
+    if any(map(np.ndim, prior.row_parameters())):
+        raise ValueError("prior must have one loc and one scale here; use jax.vmap for many")
     return Loss(prior, np.float64(estimator == "bayes"))
 
 
@@ -124,7 +144,7 @@ def as_cost(cost: Any) -> Array:
 
 
 def risk(
-    selection: Any, prior: Prior, se: Any = 1.0, *, kind: str, estimator: str = "bayes", cost: Any = 0.0
+    selection: Any, prior: Prior, se: Any = None, *, kind: str, estimator: str = "bayes", cost: Any = 0.0
 ) -> Risk:
     """The risk of setting unselected effects to zero and estimating the rest.
 
@@ -151,7 +171,7 @@ def risk(
     """
     loss, setting = (
         as_loss(prior, kind, estimator),
-        Setting(as_rule(selection), as_array(se, "se"), as_cost(cost)),
+        Setting(as_interval_rule(selection), as_se(se, prior), as_cost(cost)),
     )
     broadcast_shape(selection=setting.rule, se=setting.se, cost=setting.cost)
     return map_rows(RiskJob(kind == "fixed"), setting, loss)

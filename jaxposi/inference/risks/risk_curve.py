@@ -89,7 +89,7 @@ def stand_ins(se: Array) -> tuple[Array, Array]:
 class _CurveJob(RiskJob):
     def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Any:
         risk = super().finish(values, rows, shared)
-        return Curve(risk.total, risk.selection_error, risk.estimation_error, values[0], values[3])
+        return Curve(risk.total, risk.selection_error, risk.estimation_error, values[0], values[3]), values[4]
 
     def cost(self, shared: Loss) -> float:
         return 0.0
@@ -100,19 +100,20 @@ def _evaluate(is_adjusted: bool, side: str, problem: Problem, start: Array, stop
     cuts = strictness(panel.place(jnp.asarray(chebyshev.nodes(_POINTS), start.dtype)))
     cuts = jnp.append(cuts, jnp.array([0 if side == "both" else -np.inf, np.inf], cuts.dtype))
     setting = Setting(RULES[side](cuts[:, None]), problem.se, problem.cost)
-    each = map_rows(_CurveJob(is_adjusted), setting, problem.loss)
+    each, log_counted = map_rows(_CurveJob(is_adjusted), setting, problem.loss)
 
     def log_mean(logs: Array) -> Array:
         return jax.nn.logsumexp(logs, 1, problem.weights)
 
     log_probability = jnp.maximum(each.log_probability, -1e30)
     log_share = log_probability - log_mean(log_probability)[:, None]
+    log_counted = jnp.maximum(log_counted, -1e30)
     pooled = Curve(
         (each.total * problem.weights).sum(1),
         (each.selection_error * problem.weights).sum(1),
         (each.estimation_error * jnp.exp(log_share) * problem.weights).sum(1),
         log_mean(log_probability),
-        log_mean(each.log_false_sign + log_share),
+        log_mean(each.log_false_sign + log_counted - log_mean(log_counted)[:, None]),
     )
     return panel._replace(
         curve=Curve(*(f[:_POINTS] for f in pooled)), limits=Curve(*(f[_POINTS:] for f in pooled))
@@ -122,10 +123,10 @@ def _evaluate(is_adjusted: bool, side: str, problem: Problem, start: Array, stop
 def _scan_edges(side: str, problem: Problem) -> Array:
     """The edges of the first panels, out to where a stricter threshold can no longer be the best."""
     prior, se = problem.loss.prior, problem.se
-    pieces, unit = prior.pieces(se), se if prior.units == "effect" else 1
+    pieces, unit = prior.pieces_at(se), se if prior.units == "effect" else 1
     # An estimate well past both the prior's centres and the root of the cost is always worth keeping,
     # unless its sign is in doubt.
-    reach = (jnp.abs(pieces.loc) + jnp.sqrt(problem.cost)) / unit
+    reach = jnp.abs(pieces.loc) + jnp.sqrt(problem.cost) / unit
     last = jnp.where(jnp.isinf(problem.log_limit), 14, 40) + 2 * reach.max()
     edges = jnp.stack([0.0, 0.4, 0.85, jnp.arcsinh(last / _KNEE)]).astype(se.dtype)
     return edges if side == "both" else jnp.concatenate([-edges[:0:-1], edges])

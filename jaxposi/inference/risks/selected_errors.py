@@ -59,7 +59,7 @@ def errors_given_selection(
             else Unadjusted(z)
         )
         posterior = Tilted(loss.prior, tilt, jnp.broadcast_to(se, z.shape))
-        whole, log_below, log_above = posterior.split(0.0)
+        whole, log_below, log_above = posterior.signs()
         log_wrong = jnp.where(z < 0, log_above, log_below)
         error = whole.var + jnp.where(loss.is_bayes == 1, 0, (whole.mean - z) ** 2)
         wrong = jnp.where(log_wrong == -jnp.inf, 0, jnp.exp(log_wrong))

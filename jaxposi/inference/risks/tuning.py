@@ -17,7 +17,7 @@ from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risks.risk import Risk, as_cost, as_loss, false_sign_rate
 from jaxposi.inference.risks.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
 from jaxposi.inference.risks.selected_errors import Loss
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import Prior, as_se
 from jaxposi.numerics.chebyshev import interpolate
 from jaxposi.numerics.descent import descend
 from jaxposi.numerics.precision import Array, as_array, by_precision, call_in_precision, is_known_true
@@ -130,7 +130,7 @@ def _finish(side: str, optimizer: Any, panel: Panel, log_limit: Array) -> Tuning
 
 def tune(
     prior: Prior,
-    se: Any = 1.0,
+    se: Any = None,
     *,
     kind: str,
     estimator: str = "bayes",
@@ -162,7 +162,7 @@ def tune(
         >>> round(float(jp.tune(prior, kind="random", cost=1.0).threshold), 4)
         2.6815
     """
-    loss, se, cost = as_loss(prior, kind, estimator), as_array(se, "se"), as_cost(cost)
+    loss, se, cost = as_loss(prior, kind, estimator), as_se(se, prior), as_cost(cost)
     limit = as_array(1.0 if max_false_sign_rate is None else max_false_sign_rate, "max_false_sign_rate")
     if not isinstance(side, str) or side not in RULES:
         raise ValueError(f"side must be 'both', 'above' or 'below', not {side!r}")

@@ -1,5 +1,6 @@
 """What all plots share: their Axes, colours and treatment of text."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ def literal(text: Any) -> str:
 def shade_unselected(ax: Axes, rule: Rule, se: float) -> None:
     """Greys out the values of b, on the x axis, that the rule does not select."""
     left, right = ax.get_xlim()
-    lower, upper = np.clip(np.multiply(rule.bounds(), se), left, right)
-    spans = [(left, lower), (upper, right)] if rule.inside else [(lower, upper)]
-    for index, span in enumerate(span for span in spans if span[0] < span[1]):
+    edges = np.unique(np.clip([left, *np.multiply(rule.bends(), se), right], left, right))
+    spans = [span for span in itertools.pairwise(edges) if not rule.contains(np.mean(span) / se)]
+    for index, span in enumerate(spans):
         ax.axvspan(*span, color="0.93", linewidth=0, zorder=0, label=None if index else "not selected")
     ax.set_xlim(left, right)

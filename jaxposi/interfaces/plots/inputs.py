@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.posteriors.posterior import Posterior
-from jaxposi.model.priors import Pieces, Prior, check_prior
+from jaxposi.model.priors import Pieces, Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
 from jaxposi.numerics.precision import broadcast_shape, eager_float64
 
@@ -24,9 +25,8 @@ def host_prior(prior: Any) -> Prior:
 def host_pieces(prior: Prior, se: float = 1.0) -> Pieces:
     """The prior's pieces as NumPy vectors, placed and scaled in the units of the effect."""
     with eager_float64():
-        pieces = Pieces(*map(np.asarray, prior.pieces(np.zeros(()))))
-    unit = se if prior.units == "z" else 1.0
-    return pieces._replace(loc=pieces.loc * unit, scale=pieces.scale * unit)
+        pieces = jax.tree.map(np.asarray, prior.pieces_at(jnp.asarray(se, float)))
+    return pieces._replace(loc=pieces.loc * se, scale=pieces.scale * se)
 
 
 def point_masses(pieces: Pieces) -> np.ndarray:
@@ -39,10 +39,13 @@ def host_posterior(post: Any) -> Posterior:
     return on_host(post, "post")
 
 
-def one_setting(selection: Any, se: Any) -> tuple[Rule, float]:
-    rule, se = on_host(as_rule(selection), "selection"), float(eager_array(se, "se", ndim=0))
+def one_setting(selection: Any, se: Any, prior: Prior | None = None) -> tuple[Rule, float]:
+    rule = on_host(as_rule(selection), "selection")
+    se = float(eager_array(se if prior is None else as_se(se, prior), "se", ndim=0))
     if broadcast_shape(selection=rule):
         raise ValueError("selection must be one threshold or rule; call again with the same ax for another")
+    if prior is not None and broadcast_shape(prior=prior.row_parameters()):
+        raise ValueError("prior must have one loc and one scale; call again with the same ax for another")
     if se <= 0:
         raise ValueError(f"se must be positive, not {se:g}")
     return rule, se
@@ -57,7 +60,7 @@ def grid(values: Any, name: str) -> np.ndarray:
 
 def window(rule: Rule, margin: float) -> tuple[float, float]:
     """A range of z that holds zero and the rule's finite bounds."""
-    marks = [0.0, *(float(bound) for bound in rule.bounds() if np.isfinite(bound))]
+    marks = [0.0, *(float(bound) for bound in rule.bends() if np.isfinite(bound))]
     return min(marks) - margin, max(marks) + margin
 
 

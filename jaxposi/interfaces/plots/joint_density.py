@@ -16,7 +16,7 @@ _POINTS = 400
 def joint_density(
     selection: Any,
     prior: Prior,
-    se: float = 1.0,
+    se: float | None = None,
     *,
     kind: str,
     b: Any = None,
@@ -37,7 +37,8 @@ def joint_density(
         beta: The grid of effects, with the same default.
         ax: Where to draw.
     """
-    (rule, se), prior = inputs.one_setting(selection, se), inputs.host_prior(prior)
+    prior = inputs.host_prior(prior)
+    rule, se = inputs.one_setting(selection, se, prior)
     pieces = inputs.host_pieces(prior, se)
     centre = np.average(pieces.loc, weights=pieces.weight)
     spread = np.sqrt(np.average((pieces.loc - centre) ** 2 + pieces.scale**2, weights=pieces.weight))

@@ -14,7 +14,7 @@ from jaxposi.model.priors import Prior
 def posterior_mean(
     selection: Any,
     prior: Prior,
-    se: float = 1.0,
+    se: float | None = None,
     *,
     kinds: Sequence[str] | None = None,
     b: Any = None,
@@ -39,7 +39,7 @@ def posterior_mean(
 def posterior_variance(
     selection: Any,
     prior: Prior,
-    se: float = 1.0,
+    se: float | None = None,
     *,
     kinds: Sequence[str] | None = None,
     b: Any = None,
@@ -50,11 +50,12 @@ def posterior_variance(
 
 
 def _draw(
-    selection: Any, prior: Prior, se: float, kinds: Any, b: Any, ax: Axes | None, *, is_mean: bool
+    selection: Any, prior: Prior, se: Any, kinds: Any, b: Any, ax: Axes | None, *, is_mean: bool
 ) -> Axes:
-    (rule, se), prior = inputs.one_setting(selection, se), inputs.host_prior(prior)
+    prior = inputs.host_prior(prior)
+    rule, se = inputs.one_setting(selection, se, prior)
     if kinds is None:
-        kinds = ("random", "fixed") if prior.is_proper else ("fixed",)
+        kinds = ("random", "fixed") if prior.family.is_proper else ("fixed",)
     b = se * np.linspace(*inputs.window(rule, 4), 512) if b is None else inputs.grid(b, "b")
     curves = {
         kind: posterior(b, rule, prior, se, kind=kind).moments()[0 if is_mean else 1]

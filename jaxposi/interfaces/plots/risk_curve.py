@@ -10,7 +10,7 @@ from jaxposi.inference.risks.risk import risk
 from jaxposi.inference.risks.risk_curve import RULES, stand_ins
 from jaxposi.inference.risks.tuning import tune
 from jaxposi.interfaces.plots import canvas, inputs
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import Prior, as_se
 from jaxposi.numerics.precision import call_in_precision
 
 _SELECTS = {"both": "|z| ≥ threshold", "above": "z ≥ threshold", "below": "z ≤ threshold"}
@@ -18,7 +18,7 @@ _SELECTS = {"both": "|z| ≥ threshold", "above": "z ≥ threshold", "below": "z
 
 def risk_curve(
     prior: Prior,
-    se: Any = 1.0,
+    se: Any = None,
     *,
     kind: str,
     estimator: str = "bayes",
@@ -41,7 +41,8 @@ def risk_curve(
         thresholds: The thresholds to draw at. The default reaches well past the optimum.
         ax: Where to draw.
     """
-    prior, se = inputs.host_prior(prior), eager_array(se, "se", finite=False)
+    prior = inputs.host_prior(prior)
+    se = eager_array(as_se(se, prior), "se", finite=False)
     options: dict[str, Any] = {"kind": kind, "estimator": estimator, "cost": eager_array(cost, "cost")}
     best = tune(prior, se, side=side, max_false_sign_rate=max_false_sign_rate, **options)
     optimum, sign = float(best.threshold), -1 if side == "below" else 1

@@ -1,0 +1,46 @@
+"""Runs a row job under a prior whose location and scale may differ by row."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxposi.model.priors import Prior
+from jaxposi.numerics.precision import Array
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.mapping import map_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class _PriorByRow(RowJob):
+    """`job`, on rows that come with their own parameters of the prior. It has too many axes for a table."""
+
+    job: RowJob
+
+    def core(self, rows: Any, shared: Prior) -> Any:
+        is_valid = shared.with_row_parameters(*rows[1]).is_valid()
+        # Harmless values keep a bad row from holding up the loops of its batch.
+        return self.job.core(
+            rows[0], shared.with_row_parameters(*(jnp.where(is_valid, x, 1) for x in rows[1]))
+        )
+
+    def finish(self, values: Any, rows: Any, shared: Prior) -> Any:
+        prior = shared.with_row_parameters(*rows[1])
+        results = self.job.finish(values, rows[0], prior)
+        return jax.tree.map(lambda leaf: jnp.where(prior.is_valid(), leaf, jnp.nan), results)
+
+    def fanout(self, shared: Prior) -> int:
+        return self.job.fanout(shared)
+
+    def accepts(self, shared: Prior) -> Array:
+        return shared.family.is_valid()
+
+
+def map_with_prior(job: RowJob, rows: Any, prior: Prior) -> Any:
+    """`map_rows` for a job whose shared parameter is the prior."""
+    own = prior.row_parameters()
+    if not any(map(np.ndim, own)):
+        return map_rows(job, rows, prior)
+    return map_rows(_PriorByRow(job), (rows, own), prior.with_row_parameters(*[None] * len(own)))
