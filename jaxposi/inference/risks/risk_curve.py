@@ -113,7 +113,7 @@ def _evaluate(is_adjusted: bool, side: str, problem: Problem, start: Array, stop
         (each.selection_error * problem.weights).sum(1),
         (each.estimation_error * jnp.exp(log_share) * problem.weights).sum(1),
         log_mean(log_probability),
-        log_mean(each.log_false_sign + log_counted - log_mean(log_counted)[:, None]),
+        log_mean(each.log_false_sign + (log_counted - log_mean(log_counted)[:, None])),
     )
     return panel._replace(
         curve=Curve(*(f[:_POINTS] for f in pooled)), limits=Curve(*(f[_POINTS:] for f in pooled))
