@@ -7,17 +7,19 @@ import errno
 import gzip
 import io
 import os
+import zipfile
 
 import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxposi.interfaces.tables import limits, workbook_writing
 from jaxposi.interfaces.tables import table as table_module
-from jaxposi.interfaces.tables import workbook_writing
 from jaxposi.interfaces.tables.numbers import logarithms, numbers
 from jaxposi.interfaces.tables.reading import open_table
 from jaxposi.interfaces.tables.writing import write_table
@@ -46,6 +48,8 @@ SAVED_AS = {
     "aligned": "   id       b   se \n  007    0.50  0.1 \nSEPT2 -1e-400    2",
     "quoted and spaced": '"id" "b" "se"\n"007" 0.50 0.1\n"SEPT2" -1e-400 2\n',
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "powershell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "quoted and padded": '"id", "b", "se"\n"007", "0.50", "0.1"\n"SEPT2", "-1e-400", "2"\n',
     "old mac": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
     "blank rows": "\n" + CLEAN.replace("\nS", "\n  \n,,\n\nS") + ",,\n\n",
@@ -80,12 +84,14 @@ def test_standard_input(monkeypatch):
 LONG = CLEAN + "".join(f"row{i},{i},1\n" for i in range(5000))
 BROKEN = {
     "empty": ("\n\n", "empty"),
-    "long row": (LONG + "x,1,2,3\n", "3 fields: 'x,1,2,3'"),
+    "long row": (LONG + "x,1,2,3\n", "line 5,004 does not have the header's 3 fields: 'x,1,2,3'"),
     "cut row": (LONG + "x,1", "3 fields: 'x,1'"),
     "cut aligned row": (LONG.replace(",", "  ") + "x 1", "3 fields: 'x 1'"),
-    "open quote": (CLEAN + 'x,1,"2\ny,3,4\n', "never closed"),
-    "utf-16": (CLEAN.encode("utf-16"), "not UTF-8"),
-    "late latin-1": ((LONG + "é,1,2\n").encode("latin-1"), "not UTF-8"),
+    "open quote": (CLEAN + '"x,y,1,2\nz,3,4\n', "line 4 does not have .* end in a quote"),
+    "quotes that pair up": (CLEAN + '"x,1,2\ny,3,4\nz",5,6\n', "quote on line 4 .* runs to line 6"),
+    "binary": (bytes(range(256)) * 9, "not Parquet, xlsx, or text"),
+    "cut utf-16": (CLEAN.encode("utf-16")[:-1], "starts as UTF-16"),
+    "xls": (b"\xd0\xcf\x11\xe0" + bytes(500), "xls workbook"),
     "cut gzip": (gzip.compress(LONG.encode())[:-500], "[Tt]runcated"),
     "cut workbook": (b"PK\x03\x04 and no more", "damaged workbook"),
     "cut parquet": (b"PAR1 and no more", "[Pp]arquet"),
@@ -97,6 +103,118 @@ def test_a_broken_file_is_refused_by_name(fault, tmp_path):
     content, complaint = BROKEN[fault]
     with pytest.raises(ValueError, match=f"cannot read .*table: .*{complaint}"):
         rows_of(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "€", "Größe ±5 µg – “x”"])
+def test_text_is_read_in_the_encodings_that_windows_saves(encoding, word, tmp_path):
+    assert rows_of(saved(tmp_path, f"{LONG}{word},1,2\n".encode(encoding)))[-1] == [word, "1", "2"]
+
+
+def test_a_late_character_is_utf_8_or_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxposi.interfaces.tables.blocks._DETECTED_BYTES", 100)
+    assert rows_of(saved(tmp_path, LONG + "é,1,2\n"))[-1][0] == "é"
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        rows_of(saved(tmp_path, (LONG + "é,1,2\n").encode("cp1252")))
+
+
+# As written, and as meant.
+QUOTES = {
+    '"Best': '"Best',
+    "plain": "plain",
+    '27"-wide': '27"-wide',
+    '"Free"-shipping': '"Free"-shipping',
+    'say-""hi""': 'say-""hi""',
+    '"two\n\nlines"': "two\n\nlines",
+    '"a,\t; ""b"""': 'a,\t; "b"',
+    '"open': '"open',
+}
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";", "  "])
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize("block", [20, 33, 10**6])
+def test_no_row_is_lost_to_quotes(separator, column, block, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CELL", block)  # so that quoted cells also run across blocks
+
+    def rows(cells):
+        return [[*["b", "se"][:column], "name", *["b", "se"][column:]]] + [
+            [*[str(number), "1"][:column], cell, *[str(number), "1"][column:]]
+            for number, cell in enumerate(cells)
+        ]
+
+    text = "\n".join(map(separator.join, rows(QUOTES)))
+    assert rows_of(saved(tmp_path, text)) == rows(QUOTES.values())
+
+
+def test_a_long_cell_is_read(tmp_path):
+    cell = "ACGT" * 35_000
+    assert rows_of(saved(tmp_path, f'{CLEAN}{cell},1,2\n"{cell}",1,2'))[-2:] == [[cell, "1", "2"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (gzip.compress(b"a" * 9000), "line 1 is over the limit of 800 characters"),
+        (LONG + "1," * 900, "line 5,004 is over the limit of 800 characters"),
+        (LONG + "a" * 200 + ",1,2", "a cell in column 'id' is over the limit of 100 bytes"),
+        ("a,b," * 30, "the header is over the limit of 50 columns"),
+        ("\n" * 9000 + CLEAN, "bytes hold no table"),
+    ],
+    ids=["no line break", "line", "cell", "columns", "blank lines"],
+)
+def test_text_past_a_limit_is_refused(content, complaint, tmp_path, monkeypatch):
+    for name, limit in ("LINE", 800), ("CELL", 100), ("COLUMNS", 50):
+        monkeypatch.setattr(limits, name, limit)
+    with pytest.raises(ValueError, match=complaint):
+        rows_of(saved(tmp_path, content))
+
+
+def workbook(folder, rows, *replacements):
+    """A workbook with shared strings, and with some of its XML replaced."""
+    with xlsxwriter.Workbook(plain := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(folder / "book.xlsx", "w") as copy:
+        for name in source.namelist():
+            xml = source.read(name).decode()
+            for old, new in replacements:
+                xml = xml.replace(old, new)
+            copy.writestr(name, xml)
+    return folder / "book.xlsx"
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        ('<fill><patternFill patternType="none"/></fill>', "<fill/>"),
+        ("schemas.openxmlformats.org/spreadsheetml/2006/main", "purl.oclc.org/ooxml/spreadsheetml/main"),
+        ("schemas.openxmlformats.org/officeDocument/2006/rel", "purl.oclc.org/ooxml/officeDocument/rel"),
+        ("<v>4</v>", "<v>400</v>"),
+        ("</sheetData>", ""),
+    ],
+    ids=["empty fill", "strict sheets", "strict relations", "missing string", "cut sheet"],
+)
+def test_a_workbook_that_cannot_be_opened_gets_advice(replacement, tmp_path):
+    with pytest.raises(ValueError, match="save it again"):
+        rows_of(workbook(tmp_path, ROWS, replacement))
+
+
+@pytest.mark.parametrize(
+    ("cells", "complaint"),
+    [
+        (["a" * 500] * 100, "unpacked text is over"),
+        ([f"{number:0500}" for number in range(100)], "unpacked text is over"),
+        (["a" * 9000], "a row or a cell is over"),
+    ],
+    ids=["one string repeated", "many strings", "one long string"],
+)
+def test_a_workbook_past_a_limit_is_refused(cells, complaint, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_TEXT", 20_000)
+    monkeypatch.setattr(limits, "LINE", 4000)
+    with pytest.raises(ValueError, match=complaint):
+        rows_of(workbook(tmp_path, [*ROWS, *([cell, 1, 2] for cell in cells)]))
 
 
 def test_batches_are_bounded_and_keep_the_order(tmp_path, monkeypatch):

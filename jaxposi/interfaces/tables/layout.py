@@ -1,58 +1,79 @@
 """The separator and the header of a text table, judged from its first lines."""
 
-import csv
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
-from jaxposi.interfaces.tables.header import find_header, header_score
+from jaxposi.interfaces.tables import limits
+from jaxposi.interfaces.tables.blocks import Block
+from jaxposi.interfaces.tables.header import HEAD_ROWS, find_header, header_score
+from jaxposi.interfaces.tables.quoting import SPACES, Splitter
 
-SPACES = " "
 # A tie goes to the earlier one: commas may be decimal marks, and spaces turn up in any text.
 _SEPARATORS = ("\t", ";", ",", "|", SPACES)
+# Line breaks, blank lines, and the lines of a VCF-style preamble.
+_SKIPPED = re.compile(rb"(?:\s*[\r\n]|##[^\r\n]*+)*+")
+_HEAD_CELLS = 500_000
 
 
 @dataclass(frozen=True)
 class Layout:
+    """`start` is the offset of the first byte after the header."""
+
     separator: str
     names: list[str]
-    lines_above_data: int
+    start: int
     score: tuple[int, ...]
 
 
-def find_layout(head: Sequence[str], expected: Collection[str]) -> Layout:
-    layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, separator, expected))]
+def find_layout(blocks: Iterator[Block], expected: Collection[str]) -> Layout:
+    head, start = b"", 0
+    for block in blocks:
+        head += block.text
+        start = _skip(head, start)
+        if head.count(b"\n", start) > HEAD_ROWS or len(head) > 2 * limits.LINE:
+            break
+    layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, start, separator, expected))]
     if not layouts:
-        raise ValueError("it is empty")
-    return max(layouts, key=lambda layout: layout.score)
+        is_empty = len(head) <= 2 * limits.LINE and not head.strip()
+        raise ValueError("it is empty" if is_empty else f"its first {len(head):,} bytes hold no table")
+    layout = max(layouts, key=lambda layout: layout.score)
+    if len(layout.names) > limits.COLUMNS:
+        raise limits.TooLarge("the header", limits.COLUMNS, "columns")
+    return layout
 
 
-def split_rows(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row that is not blank, with the number of the line on which it ends."""
-    if separator == SPACES:
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((row, reader.line_num) for row in reader if any(map(str.strip, row)))
+def _skip(head: bytes, start: int) -> int:
+    return next(_SKIPPED.finditer(head, start)).end()
 
 
-def _layout(head: Sequence[str], separator: str, expected: Collection[str]) -> Layout | None:
+def _rows(head: bytes, start: int, separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each row that is not blank, with the offset of its end."""
+    splitter, seen = Splitter(separator), 0
+    while start < len(head) and seen < _HEAD_CELLS:
+        cells, end = splitter.row(head, start)
+        if any(map(bytes.strip, cells)):
+            yield [cell.decode(errors="replace").lstrip(" ") for cell in cells], end
+        start, seen = _skip(head, end), seen + len(cells)
+
+
+def _layout(head: bytes, start: int, separator: str, expected: Collection[str]) -> Layout | None:
     """Reads the head with one separator, and scores how much like a table the result is."""
-    try:
-        rows = list(split_rows(["" if line.startswith("##") else line for line in head], separator))
-    except csv.Error:
-        return None
+    rows = list(islice(_rows(head, start, separator), HEAD_ROWS))
     if not rows:
         return None
     widths = Counter(len(row) for row, _ in rows)
     width = max(widths, key=lambda width: (widths[width], width))
     # R leaves the column of row names out of the header; `numpy.savetxt` puts a `#` before it.
-    rows = [(row[1:] if row[0] == "#" and len(row) > width else row, line) for row, line in rows]
-    rows = [(row, line) for row, line in rows if len(row) >= width - 1]
+    rows = [(row[1:] if row[0] == "#" and len(row) > width else row, end) for row, end in rows]
+    rows = [(row, end) for row, end in rows if len(row) >= width - 1]
     position = find_header([row for row, _ in rows], expected)
-    names, line = rows[position]
+    names, end = rows[position]
     body = [row for row, _ in rows[position + 1 :]]
     if body and len(names) == width - 1:
         names = ["", *names] if any(row[-1] for row in body) else [*names, ""]
     agreeing = sum(len(row) == len(names) for row in body)
     consistent = len(names) > 1 and 2 * agreeing >= len(body)
-    return Layout(separator, names, line, (consistent, header_score(names, expected)[0], agreeing))
+    return Layout(separator, names, end, (consistent, header_score(names, expected)[0], agreeing))

@@ -63,6 +63,8 @@ def _read(path: Path, magic: bytes, expected: Collection[str], sheet: str | None
         from jaxposi.interfaces.tables.workbook_reading import read_workbook
 
         return read_workbook(path, expected, sheet)
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise ValueError("it is an xls workbook, or one with a password; save it as plain xlsx or CSV")
     compression = next((name for start, name in _COMPRESSIONS.items() if magic.startswith(start)), None)
     return read_text(path, compression, expected)
 
