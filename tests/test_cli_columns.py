@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from results_tables import read_table, z_of
 from scipy import special, stats
 
 from jaxposi.interfaces.options.parser import build_parser
@@ -11,13 +12,7 @@ from jaxposi.interfaces.results.notes import Note
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, *options):
-        (tmp_path / "table").write_text(text, "utf-8")
-        with open_source(build_parser().parse_args(["adjust", str(tmp_path / "table"), *options])) as source:
-            (batch,) = source.scan("")
-            return batch.estimates
-
-    return read
+    return lambda text, *options: read_table(tmp_path, text, *options)[0]
 
 
 # Each holds b = 0.5 and se = 0.2, so z = 2.5, p = 0.01241933 and the odds ratio is 1.648721.
@@ -102,7 +97,8 @@ def test_a_p_value_below_float64_gives_its_standard_error(text, read):
 
 
 def test_each_unusable_row_says_why(read):
-    rows = ["a,ADD,1,1", "b,SEX,1,1", "c,ADD,NA,1", "d,ADD,inf,1", "e,ADD,1,", "f,ADD,1,0", "Total,ADD,4,4"]
+    rows = ["a,ADD,1,1", "b,SEX,1,1", "c,ADD,NA,1", "d,ADD,inf,1", "e,ADD,1,", "f,ADD,1,0", "g,ADD,0,-1"]
+    rows.append("Total,ADD,4,4")
     assert list(read("\n".join(["id,TEST,beta,se", *rows])).note) == [
         *(
             Note.NONE,
@@ -110,6 +106,7 @@ def test_each_unusable_row_says_why(read):
             Note.NO_ESTIMATE,
             Note.BAD_ESTIMATE,
             Note.NO_SE,
+            Note.ZERO_SE,
             Note.BAD_SE,
             Note.TOTALS,
         )
@@ -146,10 +143,6 @@ def test_p_values_of_another_test_widen_nothing(read):
             ["beta,stat,p", *(f"{one},{one},{other:.4g}" for one, other in zip(z, p, strict=True))]
         )
         np.testing.assert_allclose(read(text).se, 1)
-
-
-def z_of(p):
-    return stats.norm.isf(np.asarray(p) / 2)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def open_source(arguments: Namespace) -> Iterator[Source]:
         "ratio": arguments.ratio,
         "se": arguments.se,
         "variance": arguments.variance,
-        "t": arguments.statistic,
+        "statistic": arguments.statistic,
         "lower": lower,
         "upper": upper,
         "p": arguments.p_value,

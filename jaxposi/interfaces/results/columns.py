@@ -1,111 +1,92 @@
-"""Deciding which columns give the estimate and its standard error."""
+"""The roles that a table's columns might play, going by their names and the user's options."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from jaxposi.interfaces.results.dialects import ALL_NAMES, FALSE_FRIENDS, NAMES
-from jaxposi.interfaces.tables.names import find_column, listed, plain_name
+from jaxposi.interfaces.results.dialects import FALSE_FRIENDS, NAMES
+from jaxposi.interfaces.tables.names import find_column, plain_name
 from jaxposi.interfaces.tables.numbers import numbers, split_bounds
 
-_OPTIONS = {
-    "estimate": "--estimate",
-    "ratio": "--ratio",
-    "se": "--se",
-    "variance": "--variance",
-    "z": "--statistic",
-    "t": "--statistic",
-    "lower": "--ci",
-    "upper": "--ci",
-    "p": "--p-value",
-    "log10p": "--p-value",
-    "df": "--df",
+OPTIONS = {
+    **dict.fromkeys(("statistic", "chi_square"), "--statistic"),
+    **dict.fromkeys(("lower", "upper"), "--ci"),
+    **dict.fromkeys(("p", "log10p"), "--p-value"),
+    **{role: f"--{role}" for role in ("estimate", "ratio", "se", "variance", "df")},
 }
-# The ways to a standard error, best first.
-_SOURCES = (("se",), ("variance",), ("z",), ("t",), ("lower", "upper"), ("p",), ("log10p",))
+"""The option that names the column of each role."""
+
+_RELATIVES = {"estimate": "ratio", "statistic": "chi_square", "p": "log10p"}
+_ROLES = {
+    plain_name(name): (role, tier)
+    for role, tiers in NAMES.items()
+    for tier, names in enumerate(tiers)
+    for name in names
+}
+_NAMED = -1
 
 
-def choose_columns(sample: pa.RecordBatch, named: Mapping[str, str]) -> tuple[dict[str, int], str | None]:
-    """Chooses by name among the columns that hold numbers. `named` has the user's choices by role.
+class Column(NamedTuple):
+    """A column in a role. A lower tier is a likelier name, and the user's choice has the lowest."""
 
-    Returns the `position` and the `source` of `Fields`.
-    """
+    position: int
+    name: str
+    role: str
+    tier: int
+
+    @property
+    def is_named(self) -> bool:
+        return self.tier == _NAMED
+
+    @property
+    def option(self) -> str:
+        return OPTIONS[self.role]
+
+
+def role_of(name: str) -> str | None:
+    return _ROLES.get(plain_name(name), (None,))[0]
+
+
+def beside(names: Sequence[str], groups: Sequence[tuple[str, ...]]) -> Iterator[int]:
+    """The position of each group's first column, if the table has the whole group."""
+    positions = {plain_name(name): position for position, name in enumerate(names)}
+    for group in groups:
+        if all(plain_name(name) in positions for name in group):
+            yield positions[plain_name(group[0])]
+
+
+def find_candidates(sample: pa.RecordBatch, named: Mapping[str, str]) -> list[Column]:
+    """The columns of numbers that might play a role, likeliest first. `named` has the user's choices."""
     names = [name.strip() for name in sample.schema.names]
-    given = {role: find_column(names, name, _OPTIONS[role]) for role, name in named.items()}
-    # An option covers related roles, which the column's own name tells apart.
-    for role, relative in (("estimate", "ratio"), ("p", "log10p"), ("t", "z")):
-        if role in given and _is_called(names[given[role]], relative):
-            given[relative] = given.pop(role)
-    for role, position in given.items():
-        if not _has_numbers(sample, position):
-            raise ValueError(f"{_OPTIONS[role]}: column {names[position]!r} holds no numbers")
-    found = {role: [given[role]] if role in given else _candidates(sample, role, given) for role in NAMES}
+    given = []
+    for role, name in named.items():
+        position = find_column(names, name, OPTIONS[role])
+        if not _has_numbers(sample.column(position)):
+            raise ValueError(f"{OPTIONS[role]}: column {names[position]!r} holds no numbers")
+        # An option covers related roles, which the column's own name tells apart.
+        is_relative = role in _RELATIVES and role_of(names[position]) == _RELATIVES[role]
+        given.append(Column(position, names[position], _RELATIVES[role] if is_relative else role, _NAMED))
 
-    effect = _best((("estimate",), ("ratio",)), found, given)
-    source = _best(_SOURCES, found, given)
-    statistic = _best((("z",), ("t",)), found, given)
-    if not effect and not statistic:
-        raise ValueError(f"found no column of estimates among {listed(names)}; name one with --estimate")
-    if not source:
-        raise ValueError(
-            f"found no standard errors among {listed(names)}; name their column with --se, "
-            "or give --variance, --statistic, --ci or --p-value"
-        )
-    for role in (*(effect or statistic), *source):
-        if len(found[role]) > 1:
-            rivals = listed([names[position] for position in found[role]])
-            raise ValueError(f"the columns {rivals} could each be the one; choose with {_OPTIONS[role]}")
-    if effect and effect[0] in given and source[0] not in given:
-        _check_pairing(names, given[effect[0]], found[source[0]][0])
-
-    others = (*_best((("p",), ("log10p",)), found, given), "lower", "upper", "df", "test")
-    roles = (*effect, *source, *statistic, *(role for role in others if len(found[role]) == 1))
-    has_scale = effect or source[0] in ("se", "variance")
-    return {role: found[role][0] for role in roles}, source[0] if has_scale else None
+    taken = {*beside(names, FALSE_FRIENDS), *(column.position for column in given)}
+    settled = {column.option for column in given}
+    if settled & {"--estimate", "--ratio"}:
+        settled |= {"--estimate", "--ratio"}
+    found = [
+        Column(position, name, *_ROLES[plain_name(name)])
+        for position, name in enumerate(names)
+        if position not in taken and role_of(name)
+    ]
+    found = [c for c in found if c.option not in settled and _has_numbers(sample.column(c.position))]
+    return given + sorted(found, key=lambda column: (list(NAMES).index(column.role), column.tier))
 
 
-def _best(
-    choices: Sequence[tuple[str, ...]], found: Mapping[str, list[int]], given: Mapping[str, int]
-) -> tuple[str, ...]:
-    """The first group of roles that the user named, or else the first that the table has."""
-    complete = [roles for roles in choices if all(found[role] for role in roles)]
-    return next((roles for roles in complete if roles[0] in given), complete[0] if complete else ())
-
-
-def _is_called(name: str, role: str) -> bool:
-    return any(plain_name(name) in map(plain_name, tier) for tier in NAMES[role])
-
-
-def _candidates(sample: pa.RecordBatch, role: str, given: Mapping[str, int]) -> list[int]:
-    plain = [plain_name(name) for name in sample.schema.names]
-    false_friends = {
-        plain_name(name) for name, signs in FALSE_FRIENDS.items() if set(map(plain_name, signs)) & set(plain)
-    }
-    for tier in NAMES[role]:
-        wanted = set(map(plain_name, tier)) - false_friends
-        found = [i for i, name in enumerate(plain) if name in wanted and i not in given.values()]
-        if found := [position for position in found if role == "test" or _has_numbers(sample, position)]:
-            return found
-    return []
-
-
-def _has_numbers(sample: pa.RecordBatch, position: int) -> bool:
+def _has_numbers(cells: pa.Array) -> bool:
     try:
-        cells = sample.column(position)
-        return not np.isnan(numbers(cells, "")).all() or bool(split_bounds(cells[:2000])[0].any())
-    except ValueError:  # numbers in an unclear spelling, which is reported if the column gets used
-        return True
-
-
-def _check_pairing(names: Sequence[str], estimate: int, source: int) -> None:
-    """With `--estimate b_rep`, the column `se` must not be taken in silence if there is a `se_rep`."""
-    if plain_name(names[estimate]) in map(plain_name, ALL_NAMES):
-        return
-    like_se = [name for name in names if any(_is_called(word, "se") for word in re.split(r"[\W_]", name))]
-    if rivals := [name for name in like_se if name != names[source]]:
-        raise ValueError(
-            f"the standard error of {names[estimate]!r} could come from "
-            f"{listed([names[source], *rivals])}; choose with --se"
+        return any(
+            not np.isnan(numbers(some, "")).all() or split_bounds(some[:2000])[0].any()
+            for some in (cells[:100], cells)
         )
+    except ValueError:  # numbers in an unclear spelling, which is reported when the column is read
+        return True

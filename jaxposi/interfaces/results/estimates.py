@@ -7,12 +7,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from jaxposi.interfaces.results.choice import choose_reading
+from jaxposi.interfaces.results.columns import Column
+from jaxposi.interfaces.results.corrections import find_exact_test, find_widening
+from jaxposi.interfaces.results.evidence import Evidence
 from jaxposi.interfaces.results.fields import Fields
+from jaxposi.interfaces.results.main_test import find_main_test
 from jaxposi.interfaces.results.notes import Note
-from jaxposi.interfaces.results.pvalues import tell_z, z_from_log_p
-from jaxposi.interfaces.results.recipe import find_recipe
+from jaxposi.interfaces.results.pvalues import find_floor, has_few_decimals, z_from_log_p
 from jaxposi.interfaces.results.rough import Rough, RoughReader
-from jaxposi.interfaces.results.student import find_widening
+from jaxposi.interfaces.results.sample import Sample
 from jaxposi.interfaces.tables.numbers import Floats
 from jaxposi.interfaces.tables.table import Table
 
@@ -56,38 +60,62 @@ class EstimateReader:
     def __init__(
         self, table: Table, sample: pa.RecordBatch, named: Mapping[str, str], df: float | None
     ) -> None:
-        self.fields = Fields(sample, named, needs_df=df is None)
-        values = self.fields.values(dict(enumerate(sample.columns)))
-        self._recipe = find_recipe(self.fields, values, df)
-        b, se = self._recipe.apply(values)
-        size = abs(b / se)
-        self._widening = find_widening(self.fields, values, size, df)
-        self._p_tells_z = "log_p" in values and tell_z(values["log_p"], size)
-        self._rough = RoughReader(table, sample, self.fields, self._recipe.is_ratio)
+        self._test = find_main_test(sample)
+        if self._test:
+            sample = sample.filter(self._test.rows(dict(enumerate(sample.columns))))
+        evidence = Evidence(Sample(sample, named), df)
+        choice = choose_reading(evidence)
+        self._reading, self._p, self._remarks = choice.reading, choice.p, choice.remarks
+        self._widening = find_widening(evidence, choice, df)
+        self._exact = find_exact_test(choice, self._widening, df)
+
+        needed = [self._p, self._widening and self._widening.df, self._test and self._test.column]
+        columns = [*self._reading.columns, *(column for column in needed if isinstance(column, Column))]
+        self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark)
+
+        self._floor, self._p_tells_z, self._rough = np.nan, False, None
+        if self._p:
+            values = self.fields.values(dict(enumerate(sample.columns)))
+            log_p = values[self._p.position]
+            self._floor = find_floor(log_p, abs(np.divide(*self._reading.apply(values))))
+            self._p_tells_z = not has_few_decimals(log_p[log_p < np.inf]).all()
+            if self._reading.effect and not self._reading.basis.is_spread:
+                self._rough = RoughReader(table, sample, self.fields, self._reading.effect, self._p)
 
     @np.errstate(all="ignore")
     def read(self, columns: Mapping[int, pa.Array]) -> Estimates:
         """`columns` holds, by position, at least the columns of `self.fields`."""
         values = self.fields.values(columns)
-        b, plain_se = self._recipe.apply(values)
-        size = abs(b / plain_se)
-        se = plain_se * self._widening.factor(size, values) if self._widening else plain_se
+        log_p = values[self._p.position] if self._p else None
+        is_covariate = ~self._test.rows(columns) if self._test else np.array(False)
+        b, plain_se = self._reading.apply(
+            values, self._widening.degrees(values) if self._widening else np.inf
+        )
+        size, se = abs(b / plain_se), plain_se
+        if self._p and log_p is not None and (self._widening or self._exact):
+            values[self._p.position] = np.where((log_p == self._floor) | is_covariate, np.nan, log_p)
+        if self._widening:
+            se = se * self._widening.factor(size, values)
+        if self._exact:
+            se = self._exact.correct(b, se, values)
         problems = {
-            Note.COVARIATE: self.fields.is_covariate(columns),
+            Note.COVARIATE: is_covariate,
             Note.NO_ESTIMATE: np.isnan(b),
             Note.BAD_ESTIMATE: np.isinf(b),
             Note.NO_SE: np.isnan(plain_se),
-            Note.BAD_SE: ~(plain_se > 0) | np.isinf(plain_se) | np.isinf(size),
+            Note.ZERO_SE: np.isinf(size) & (plain_se >= 0),
+            Note.BAD_SE: ~(plain_se > 0) | np.isinf(plain_se),
             Note.NO_DF: ~np.isfinite(se),
         }
         note = np.select(list(problems.values()), list(problems), 0).astype(np.int8)
         rough = None
-        if self.fields.source in ("p", "log10p"):
-            lacks_se = np.flatnonzero((note == Note.NO_SE) | (note == Note.BAD_SE))
-            if rough := self._rough.read(columns, values, b, lacks_se):
+        if self._rough and log_p is not None:
+            lacks_se = np.flatnonzero(np.isin(note, (Note.NO_SE, Note.ZERO_SE, Note.BAD_SE)))
+            if rough := self._rough.read(columns, log_p, b, lacks_se):
                 note[rough.rows] = Note.ROUGH
-        return Estimates(b, se, values["log_p"] if self._p_tells_z else None, note, rough)
+        return Estimates(b, se, log_p if self._p_tells_z else None, note, rough)
 
     def describe(self) -> list[str]:
         """The reading, in plain words."""
-        return self._recipe.describe() + ([self._widening.describe()] if self._widening else [])
+        corrections = [self._widening, self._exact if self._exact and self._exact.was_used else None]
+        return [*self._reading.describe(), *self._remarks, *(c.describe() for c in corrections if c)]

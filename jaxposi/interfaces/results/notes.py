@@ -10,6 +10,7 @@ class Note(enum.IntEnum):
     NO_ESTIMATE = enum.auto()
     BAD_ESTIMATE = enum.auto()
     NO_SE = enum.auto()
+    ZERO_SE = enum.auto()
     BAD_SE = enum.auto()
     ROUGH = enum.auto()
     NO_DF = enum.auto()
@@ -25,6 +26,7 @@ NOTES = {
     Note.NO_ESTIMATE: "estimate is missing or not a number",
     Note.BAD_ESTIMATE: "estimate is infinite",
     Note.NO_SE: "standard error is missing or not a number",
+    Note.ZERO_SE: "standard error is 0 as printed, so this may be the strongest hit",
     Note.BAD_SE: "standard error is not positive and finite",
     Note.ROUGH: "known only roughly; with a p-value of 0 or below a bound, it may be the strongest hit",
     Note.NO_DF: "degrees of freedom are missing or not positive",

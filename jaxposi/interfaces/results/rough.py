@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from jaxposi.interfaces.results.fields import Fields, Values
+from jaxposi.interfaces.results.columns import Column
+from jaxposi.interfaces.results.fields import Fields
 from jaxposi.interfaces.results.pvalues import z_from_log_p
+from jaxposi.interfaces.results.readings import Effect
 from jaxposi.interfaces.tables.numbers import Floats, half_digit, split_bounds
 from jaxposi.interfaces.tables.table import Table
 
@@ -40,20 +42,23 @@ class Rough(NamedTuple):
 class RoughReader:
     """Finds the ranges of rows with p printed as a bound, 0 or 1, or with an estimate printed as zero."""
 
-    def __init__(self, table: Table, sample: pa.RecordBatch, fields: Fields, is_ratio: bool) -> None:
-        self._table, self._fields, self._is_ratio = table, fields, is_ratio
-        self._effect = fields.position.get("estimate", fields.position.get("ratio", 0))
-        self._p = fields.position.get("p", fields.position.get("log10p", 0))
+    def __init__(
+        self, table: Table, sample: pa.RecordBatch, fields: Fields, effect: Effect, p: Column
+    ) -> None:
+        self._table, self._fields, self._p = table, fields, p
+        self._effect, self._is_ratio = effect
         self._sample = sample[:2000]
 
     def read(
-        self, columns: Mapping[int, pa.Array], values: Values, b: Floats, rows: NDArray[np.intp]
+        self, columns: Mapping[int, pa.Array], log_p: Floats, b: Floats, rows: NDArray[np.intp]
     ) -> Rough | None:
         """`rows` have a finite estimate `b`, but no standard error."""
         if not len(rows):
             return None
-        least_p, most_p = self._log_p_range(columns[self._p].take(rows), values["log_p"][rows])
-        half = np.where(b[rows] == 0, self._half_digit(columns[self._effect].take(rows), self._effect), 0)
+        least_p, most_p = self._log_p_range(columns[self._p.position].take(rows), log_p[rows])
+        half = np.where(
+            b[rows] == 0, self._half_digit(columns[self._effect.position].take(rows), self._effect), 0
+        )
         below, above = (np.log1p(-half), np.log1p(half)) if self._is_ratio else (-half, half)
         rough = Rough(rows, b[rows] + below, b[rows] + above, z_from_log_p(most_p), z_from_log_p(least_p))
         known = np.isfinite(rough.least_z) & (rough.most_z > 0)
@@ -61,7 +66,7 @@ class RoughReader:
 
     def _log_p_range(self, cells: pa.Array, log_p: Floats) -> tuple[Floats, Floats]:
         half = self._half_digit(cells, self._p)
-        if "p" not in self._fields.position:
+        if self._p.role == "log10p":
             return np.where(log_p == 0, -half * np.log(10), log_p), log_p
         side, bound = self._bounds(cells)
         is_zero = log_p == -np.inf
@@ -74,11 +79,13 @@ class RoughReader:
 
     def _bounds(self, cells: pa.Array) -> tuple[NDArray[np.int8], Floats]:
         side, bound = split_bounds(cells)
-        return side, self._fields.log_p(bound)
+        return side, self._fields.read(bound, self._p)
 
-    def _half_digit(self, cells: pa.Array, position: int) -> Floats:
+    def _half_digit(self, cells: pa.Array, column: Column) -> Floats:
         """Half of each cell's last digit, or of the column's usual one if zeros may have been dropped."""
-        own, others = (half_digit(c, self._fields.decimal_mark) for c in (cells, self._sample[position]))
+        own, others = (
+            half_digit(c, self._fields.decimal_mark) for c in (cells, self._sample[column.position])
+        )
         others = others[np.isfinite(others)]
         usual = np.quantile(others, 0.25, method="lower") if len(others) else np.inf
         return np.where(own < _BARE, own, np.minimum(own, usual))
@@ -86,5 +93,7 @@ class RoughReader:
     @cached_property
     def _least_log_p(self) -> float:
         """Of the whole column, so that the order of the rows does not matter. Few tables need this pass."""
-        logs = (self._fields.log_p(batch.column(0)) for batch in self._table.batches([self._p]))
+        logs = (
+            self._fields.read(batch.column(0), self._p) for batch in self._table.batches([self._p.position])
+        )
         return min(log_p[log_p > -np.inf].min(initial=0) for log_p in logs)

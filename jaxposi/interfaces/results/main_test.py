@@ -1,0 +1,49 @@
+"""Telling the rows of a variant's own test from those of covariates, interactions and joint tests."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from jaxposi.interfaces.results.columns import Column, beside
+from jaxposi.interfaces.results.dialects import MAIN_TESTS, TEST_COLUMNS
+from jaxposi.interfaces.tables.names import listed
+
+
+class MainTest(NamedTuple):
+    """The column that names each row's test, and a pattern of the names that are wanted."""
+
+    column: Column
+    pattern: str
+
+    def rows(self, columns: Mapping[int, pa.Array]) -> NDArray[np.bool_]:
+        labels = _labels(columns[self.column.position])
+        wanted = [label for label in labels.unique().to_pylist() if re.fullmatch(self.pattern, label)]
+        return pc.is_in(labels, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)
+
+
+def find_main_test(sample: pa.RecordBatch) -> MainTest | None:
+    """None if every row is a candidate."""
+    position = next(beside(sample.schema.names, (*TEST_COLUMNS, ("TEST",))), None)
+    if position is None:
+        return None
+    column = Column(position, sample.schema.names[position].strip(), "test", 0)
+    labels = [label for label in _labels(sample.column(position)).unique().to_pylist() if label]
+    for pattern in MAIN_TESTS:
+        if any(map(re.compile(pattern).fullmatch, labels)):
+            return MainTest(column, pattern)
+    # Other tables may name their experiments here. One test alone is the user's own choice of rows.
+    if len(labels) > 1 and position in beside(sample.schema.names, TEST_COLUMNS):
+        raise ValueError(
+            f"cannot tell which of the tests {listed(labels)} in column "
+            f"{column.name!r} is the variant's own; keep the rows of just one"
+        )
+    return None
+
+
+def _labels(column: pa.Array) -> pa.Array:
+    return pc.ascii_upper(pc.ascii_trim_whitespace(column.cast(pa.string()).fill_null("")))
