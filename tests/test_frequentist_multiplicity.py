@@ -57,6 +57,18 @@ def test_error_rates_are_held():
     assert np.mean((lower > 0).any((1, 2))) == pytest.approx(0.05, abs=0.005)
 
 
+def test_the_false_coverage_rate_needs_a_simple_rule():
+    b = np.random.default_rng(0).normal(size=(20_000, 100))
+    hits = abs(b) > stats.norm.isf(0.025 / 100)
+
+    def rate(selected):
+        lower, upper = fq.fcr_intervals(b, selected)
+        return np.mean(((lower > 0) | (upper < 0)).sum(1) / selected.sum(1))
+
+    assert rate(abs(b) >= np.sort(abs(b))[:, -3, None]) < 0.055
+    assert rate(hits | ~hits.any(1, keepdims=True)) > 0.09
+
+
 def test_hits_with_the_number_of_tests_match_the_whole_table():
     z = np.random.default_rng(2).normal(np.where(np.arange(1000) < 50, 4, 0))
     whole, is_hit = fq.bh(z), abs(z) > 2

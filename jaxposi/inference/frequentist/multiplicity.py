@@ -171,11 +171,14 @@ def fcr_intervals(
 ) -> tuple[Array, Array]:
     """Benjamini and Yekutieli's (2005) `(lower, upper)` at level `1 - R q / m`, for R of m rows selected.
 
-    On average at most a share `q` of the intervals miss. Rows that were not selected get NaN.
+    On average at most a share `q` of the intervals miss, if the rows are independent and the rule is
+    simple: changing a selected row's estimate, so that it stays selected, does not change R. A fixed
+    threshold, the k largest and `bh` are simple. "Bonferroni's hits, or else all rows" is not, and misses
+    nearly twice as often. Rows that were not selected get NaN.
 
     Args:
         b: The estimates. The last axis is one family. A bad row is not counted, and gets NaN.
-        selected: Whether each row was selected, by `bh` or any other rule.
+        selected: Whether each row was selected, by a simple rule.
         se: The standard errors.
         q: The false coverage rate: one number, or one for each family.
         tests: m, if the rows are only the strongest of a larger family.
