@@ -158,7 +158,7 @@ def test_only_the_main_test_is_a_candidate(header, main, others, read):
 
 
 def test_tests_with_no_main_one_are_refused(read):
-    with pytest.raises(ValueError, match="which of the tests 'AGE', 'ADDXAGE'"):
+    with pytest.raises(ValueError, match="which of the tests 'ADDXAGE', 'AGE'"):
         read({"TEST": ["AGE", "ADDxAGE"], "OBS_CT": 9, "BETA": 0.5, "SE": 0.2})
 
 
@@ -171,3 +171,11 @@ def test_a_zero_is_noted_as_perhaps_the_strongest_hit(columns, read):
 def test_an_estimate_of_zero_beside_a_statistic_is_rough(read):
     found, _ = read({"OR": ["1.25", "1.00"], "STAT": [2.5, 0.3], "P": p_of(np.array([2.5, 0.3]))})
     assert list(found.note) == [Note.NONE, Note.ROUGH] and found.rough.least_z == pytest.approx([0.3], 1e-5)
+
+
+def test_a_row_of_totals_neither_counts_nor_hides_the_reading(read):
+    r = Results(30)
+    columns = {name: np.append(x, x.sum()) for name, x in LAYOUTS["ratio called estimate"](r).items()}
+    found, _ = read({"term": [*range(30), "Total"], **columns})
+    assert list(found.note) == [Note.NONE] * 30 + [Note.TOTALS]
+    np.testing.assert_allclose(found.b[:-1], r.b, atol=1e-7)

@@ -175,7 +175,11 @@ def _prior(parser: ArgumentParser, data: str, kinds: str, units: str, *, allows_
 
 
 def _columns(parser: ArgumentParser, se: str) -> None:
-    group = parser.add_argument_group("columns", "The usual names are recognised; these are for the others.")
+    group = parser.add_argument_group(
+        "columns",
+        "The usual names are recognised, and checked against each other. A source of standard errors that is "
+        "named here is trusted over the other columns.",
+    )
     add = group.add_mutually_exclusive_group().add_argument
     add("--estimate", metavar="COL", help="the estimates")
     add("--ratio", metavar="COL", help="odds, hazard or risk ratios, to be taken to the log scale")
@@ -184,7 +188,7 @@ def _columns(parser: ArgumentParser, se: str) -> None:
     add("--variance", metavar="COL", help="the squared standard errors")
     add("--ci", metavar=("LOWER", "UPPER"), nargs=2, help="the ends of 95%% intervals")
     add = group.add_argument
-    add("--statistic", metavar="COL", help="z or t statistics")
+    add("--statistic", metavar="COL", help="z, t or χ² statistics")
     add("--p-value", metavar="COL", help="two-sided p-values")
     add(
         "--df",

@@ -17,6 +17,7 @@ from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.results.pvalues import find_floor, has_few_decimals, z_from_log_p
 from jaxposi.interfaces.results.rough import Rough, RoughReader
 from jaxposi.interfaces.results.sample import Sample
+from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats
 from jaxposi.interfaces.tables.table import Table
 
@@ -60,6 +61,8 @@ class EstimateReader:
     def __init__(
         self, table: Table, sample: pa.RecordBatch, named: Mapping[str, str], df: float | None
     ) -> None:
+        if len(sample) > 1 and ends_in_total(sample.column(0)):
+            sample = sample[:-1]
         self._test = find_main_test(sample)
         if self._test:
             sample = sample.filter(self._test.rows(dict(enumerate(sample.columns))))
@@ -71,7 +74,8 @@ class EstimateReader:
 
         needed = [self._p, self._widening and self._widening.df, self._test and self._test.column]
         columns = [*self._reading.columns, *(column for column in needed if isinstance(column, Column))]
-        self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark)
+        source = self._reading.basis.kind if self._reading.effect or self._reading.statistic else None
+        self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark, source)
 
         self._floor, self._p_tells_z, self._rough = np.nan, False, None
         if self._p:
@@ -114,6 +118,10 @@ class EstimateReader:
             if rough := self._rough.read(columns, log_p, b, lacks_se):
                 note[rough.rows] = Note.ROUGH
         return Estimates(b, se, log_p if self._p_tells_z else None, note, rough)
+
+    def as_printed(self, b: Floats) -> Floats:
+        """Estimates on the table's own scale."""
+        return np.exp(b) if self._reading.effect and self._reading.effect.is_ratio else b
 
     def describe(self) -> list[str]:
         """The reading, in plain words."""

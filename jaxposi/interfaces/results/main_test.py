@@ -1,6 +1,7 @@
 """Telling the rows of a variant's own test from those of covariates, interactions and joint tests."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ class MainTest(NamedTuple):
     pattern: str
 
     def rows(self, columns: Mapping[int, pa.Array]) -> NDArray[np.bool_]:
-        labels = _labels(columns[self.column.position])
-        wanted = [label for label in labels.unique().to_pylist() if re.fullmatch(self.pattern, label)]
+        labels = columns[self.column.position].cast(pa.string())
+        wanted = [label for label in labels.unique().to_pylist() if re.fullmatch(self.pattern, _plain(label))]
         return pc.is_in(labels, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)
 
 
@@ -32,7 +33,7 @@ def find_main_test(sample: pa.RecordBatch) -> MainTest | None:
     if position is None:
         return None
     column = Column(position, sample.schema.names[position].strip(), "test", 0)
-    labels = [label for label in _labels(sample.column(position)).unique().to_pylist() if label]
+    labels = sorted({*map(_plain, sample.column(position).cast(pa.string()).unique().to_pylist())} - {""})
     for pattern in MAIN_TESTS:
         if any(map(re.compile(pattern).fullmatch, labels)):
             return MainTest(column, pattern)
@@ -45,5 +46,5 @@ def find_main_test(sample: pa.RecordBatch) -> MainTest | None:
     return None
 
 
-def _labels(column: pa.Array) -> pa.Array:
-    return pc.ascii_upper(pc.ascii_trim_whitespace(column.cast(pa.string()).fill_null("")))
+def _plain(label: str | None) -> str:
+    return unicodedata.normalize("NFKC", label or "").strip(" .").upper()

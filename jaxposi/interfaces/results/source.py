@@ -61,7 +61,7 @@ class Source:
         for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
             columns = dict(zip(positions, cells.columns, strict=True))
             estimates = self.reader.read(columns)
-            b = np.where(np.isfinite(estimates.b), estimates.b, 0)
+            b = np.where(np.isfinite(estimates.b), self.reader.as_printed(estimates.b), 0)
             if ends_in_total(columns[0]) and np.isclose(b[-1], earlier + b[:-1].sum(), rtol=1e-3):
                 estimates.note[-1] = Note.TOTALS
             earlier += b.sum()
