@@ -77,6 +77,7 @@ def test_options_name_the_columns(text, options, read):
         ("beta,se,P\n1,1,0.3\n2,1,7.3", "", "'P' holds 7.3"),
         ("beta,se\n1,1", "--estimate b", "no column is called 'b'"),
         ("id,se\nx,1", "--estimate id", "holds no numbers"),
+        ("beta,se\n1,1", "--se se --df se", "already has another role"),
         ("beta,se\n", "", "no rows"),
     ],
 )

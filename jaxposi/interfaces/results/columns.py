@@ -63,6 +63,8 @@ def find_candidates(sample: pa.RecordBatch, named: Mapping[str, str]) -> list[Co
     given = []
     for role, name in named.items():
         position = find_column(names, name, OPTIONS[role])
+        if any(column.position == position for column in given):
+            raise ValueError(f"{OPTIONS[role]}: column {names[position]!r} already has another role")
         if not _has_numbers(sample.column(position)):
             raise ValueError(f"{OPTIONS[role]}: column {names[position]!r} holds no numbers")
         # An option covers related roles, which the column's own name tells apart.

@@ -109,7 +109,7 @@ class EstimateReader:
             Note.NO_SE: np.isnan(plain_se),
             Note.ZERO_SE: np.isinf(size) & (plain_se >= 0),
             Note.BAD_SE: ~(plain_se > 0) | np.isinf(plain_se),
-            Note.NO_DF: ~np.isfinite(se),
+            Note.NO_DF: ~(se > 0) | np.isinf(se),
         }
         note = np.select(list(problems.values()), list(problems), 0).astype(np.int8)
         rough = None

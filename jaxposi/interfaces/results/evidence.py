@@ -61,10 +61,9 @@ class Evidence:
     def falls_short(self, reading: Reading, witness: Basis) -> bool:
         """Whether |z| is below the witness's in most rows, by however little, and seldom above."""
         ours, theirs = self.sizes(reading), self.sizes(Reading(reading.effect, witness))
-        below, above = (
-            (one.most < 0.999 * other.least).sum() for one, other in [(ours, theirs), (theirs, ours)]
-        )
-        return bool(below > max(np.isfinite(ours.value + theirs.value).sum() / 2, 10 * above))
+        rows = np.isfinite(ours.value + theirs.value)
+        below, above = (ours.most < 0.999 * theirs.least)[rows], (theirs.most < 0.999 * ours.least)[rows]
+        return bool(below.sum() > max(rows.sum() / 2, 10 * above.sum()))
 
     def centring(self, effect: Effect, interval: Basis) -> Agreement:
         """Whether the estimates lie in the middle of their intervals. Profile intervals are a little off."""

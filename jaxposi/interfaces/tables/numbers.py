@@ -1,5 +1,7 @@
 """Reading numbers out of cells without changing the cells."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,11 +30,12 @@ def numbers(column: pa.Array | pa.ChunkedArray, name: str, decimal_mark: str | N
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
             return np.full(len(column), np.nan)
         return _floats(column)
-    try:
-        if decimal_mark != ",":
+    if decimal_mark != ",":  # the quickest way that works; a cast is slow to fail on many cells
+        with suppress(pa.ArrowInvalid):
+            _floats(column[:1000])
+            return _floats(column)
+        with suppress(pa.ArrowInvalid):
             return _floats(pc.if_else(pc.is_in(column, _MISSING), None, column))
-    except pa.ArrowInvalid:
-        pass
     return _floats(_standard_spelling(column, name, decimal_mark))
 
 

@@ -22,11 +22,13 @@ _LINE = re.compile(rb"[^\r\n]*")
 
 
 class Splitter:
-    """Splits text into cells at one separator."""
+    """Splits the text of one file into cells at one separator."""
 
     def __init__(self, separator: str) -> None:
         self._separator = separator.encode()
         self._marks = b" \t" if separator == SPACES else self._separator
+        self._regular: set[tuple[int, int]] = set()  # blocks that later passes need not check
+        self._is_text = ~np.isin(np.arange(256), list(self._marks + b'"\r\n'))
         end, padding = re.escape(self._marks) + rb"\r\n", rb"[ \t]*+" if separator == SPACES else rb" *+"
         quoted = rb'%s"([^"]*+(?:""[^"]*+)*+)"' % padding
         if separator == SPACES:
@@ -54,7 +56,10 @@ class Splitter:
         for whole, following in pairwise(chain(blocks, [Block(b"", 0, 1)])):
             block, done = whole.after(taken), 0
             pieces: list[bytes] = []
-            starts = self._irregular_lines(block.text)
+            key = block.first_line, len(block.text)
+            starts = [] if key in self._regular else self._irregular_lines(block.text)
+            if not starts:
+                self._regular.add(key)
             text = block.text + following.text if starts else block.text
             for start in starts:
                 if start >= done:
@@ -99,11 +104,15 @@ class Splitter:
         quotes = np.flatnonzero(codes == ord('"'))
         breaks = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
         earlier = np.searchsorted(quotes, breaks)
-        counts = np.diff(earlier)
-        is_closing = (np.arange(len(quotes)) - np.repeat(earlier[:-1], counts)) & 1
-        is_edge = np.isin(np.arange(256), list(self._marks + b'"\r\n'))
-        astray = quotes[~is_edge[codes[quotes + 2 * is_closing - 1]]]
-        return breaks[np.union1d(np.searchsorted(breaks, astray) - 1, np.flatnonzero(counts & 1))].tolist()
+        is_odd = np.diff(earlier) % 2 == 1
+        if is_odd.any():
+            quotes = quotes[np.repeat(~is_odd, np.diff(earlier))]
+        # Now each quote should have the edge of a cell, or its double, on the outer side.
+        quotes[::2] -= 1
+        quotes[1::2] += 1
+        astray = quotes[self._is_text.take(codes.take(quotes))]
+        is_odd[np.searchsorted(breaks, astray) - 1] = True
+        return breaks[:-1][is_odd].tolist()
 
 
 def wrong_width(number: int, line: bytes, width: int) -> str:

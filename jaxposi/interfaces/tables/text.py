@@ -18,10 +18,11 @@ from jaxposi.interfaces.tables.table import Table, text_schema
 def read_text(path: Path, compression: str | None, expected: Collection[str]) -> Table:
     file = TextFile(path, compression)
     layout = find_layout(file.blocks(), expected)
+    splitter = Splitter(layout.separator)
 
     def scan(positions: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
         names = [layout.names[position] for position in positions]
-        blocks = Splitter(layout.separator).standard(_body(file, layout.start), len(layout.names))
+        blocks = splitter.standard(_body(file, layout.start), len(layout.names))
         for block in ahead(blocks):
             for batch in _parse(block, layout, positions):
                 check_cells(batch.columns, names)
@@ -48,7 +49,7 @@ def _parse(block: Block, layout: Layout, positions: Sequence[int]) -> list[pa.Re
         ragged.append(row.text.encode())
         return "error"
 
-    if not text.strip():
+    if not text or text.isspace():
         return []
     try:
         return arrow_csv.read_csv(
@@ -80,5 +81,8 @@ def _single_spaced(text: bytes) -> bytes:
             codes = np.where(is_space, np.uint8(ord(" ")), codes)
         is_blank = is_space | (codes == ord("\n")) | (codes == ord("\r"))
         if (is_spare := is_space & np.roll(is_blank, side)).any():
-            codes = pa.array(codes).filter(~is_spare).to_numpy()
+            bits = pa.py_buffer(~np.packbits(is_spare, bitorder="little"))  # several times as fast as a mask
+            codes = (
+                pa.array(codes).filter(pa.Array.from_buffers(pa.bool_(), len(codes), [None, bits])).to_numpy()
+            )
     return codes[1:-1].tobytes()
