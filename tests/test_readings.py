@@ -43,6 +43,11 @@ def test_a_ratio_and_a_t_distribution_are_found_together(source, read):
     assert "about 6 degrees" in words and "log scale" in words
 
 
+def test_ratios_that_are_nearly_all_below_one_are_told_by_the_signs(read):
+    z = np.append(-np.linspace(0.5, 4, 30), 1)
+    np.testing.assert_allclose(read({"estimate": np.exp(z / 5), "statistic": z})[0].b, z / 5, rtol=1e-7)
+
+
 def test_a_df_column_widens_beside_adjusted_p_values(read):
     r = Results()
     p = p_of(r.z, 8)

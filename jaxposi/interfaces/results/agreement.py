@@ -64,25 +64,18 @@ def compare(ours: Sizes, theirs: Sizes) -> Agreement:
     if np.mean(gap <= 0.03 * their) >= 0.75:
         return Agreement.CLOSE
 
-    differs, larger = gap > 0.02 * their, np.maximum(our, their)
-    # Shrinkage shows most in weak rows, where a Wald test and an exact one still agree.
-    weak = (their > 0.3) & (their < 2)
-    ratios = (our / their)[weak if weak.sum() >= MANY_ROWS else their > 0]
-    is_smaller = np.mean(our[differs] < their[differs]) >= 0.9
-    if len(ratios) >= MANY_ROWS / 2 and is_smaller and np.quantile(ratios, 0.25, method="lower") < 0.9:
+    if _is_shrunk(our, their, gap):
         return Agreement.SHRUNK
     order = rank_correlation(our, their) if len(our) >= MANY_ROWS else 1
-    is_near = bool(order > 0.4 and np.mean(gap < 0.75 + 0.3 * larger) >= 0.9)
-    if (larger > 1).any():
-        is_near &= bool(np.median((gap / larger)[larger > 1]) < 0.5)
-    # An exact test of rare events takes such a toll too, but it also reorders the rows.
-    if _is_adjusted(our, their) and (
-        not is_near or rank_correlation(our[their > 0], their[their > 0]) > 0.998
-    ):
+    is_near = order > 0.4 and _is_within_reach(np.maximum(our, their), gap)
+    # An exact test of rare events takes a toll too, but it also reorders the rows.
+    keeps_order = rank_correlation(our[their > 0], their[their > 0]) > 0.998
+    if _is_adjusted(our, their) and (keeps_order or not is_near):
         return Agreement.OTHER
     if is_near:
         return Agreement.NEAR
-    return Agreement.OTHER if order < 0.3 and len(our) >= 2 * MANY_ROWS else Agreement.GROSS
+    is_unrelated = order < 0.3 and len(our) >= 2 * MANY_ROWS
+    return Agreement.OTHER if is_unrelated else Agreement.GROSS
 
 
 def compare_with_p(ours: Sizes, p: Sizes, stated_df: Floats | float, *, is_interval: bool) -> Verdict:
@@ -145,7 +138,24 @@ def _holds(verdict: Verdict) -> bool:
 
 
 def _is_sharp(sizes: Sizes) -> NDArray[np.bool_]:
+    """Whether the range is narrow enough to count. An se of one digit, 0.003, still is."""
     return sizes.most - sizes.least < 0.5 + 0.8 * sizes.value
+
+
+def _is_shrunk(our: Floats, their: Floats, gap: Floats) -> bool:
+    """Shrinkage shows most in weak rows, where a Wald test and an exact one still agree."""
+    weak = (their > 0.3) & (their < 2)
+    ratios = (our / their)[weak if weak.sum() >= MANY_ROWS else their > 0]
+    is_smaller = np.mean((our < their)[gap > 0.02 * their]) >= 0.9
+    return bool(
+        is_smaller and len(ratios) >= MANY_ROWS / 2 and np.quantile(ratios, 0.25, method="lower") < 0.9
+    )
+
+
+def _is_within_reach(larger: Floats, gap: Floats) -> bool:
+    """With a handful of events, Wald's |z| and an exact one differ by up to about 0.75 plus 30%."""
+    is_halved = (larger > 1).any() and np.median((gap / larger)[larger > 1]) >= 0.5
+    return bool(np.mean(gap < 0.75 + 0.3 * larger) >= 0.9 and not is_halved)
 
 
 def _is_adjusted(our: Floats, their: Floats) -> bool:

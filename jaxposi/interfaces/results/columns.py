@@ -60,7 +60,7 @@ def beside(names: Sequence[str], groups: Sequence[tuple[str, ...]]) -> Iterator[
 def find_candidates(sample: pa.RecordBatch, named: Mapping[str, str]) -> list[Column]:
     """The columns of numbers that might play a role, likeliest first. `named` has the user's choices."""
     names = [name.strip() for name in sample.schema.names]
-    given = []
+    given: list[Column] = []
     for role, name in named.items():
         position = find_column(names, name, OPTIONS[role])
         if any(column.position == position for column in given):

@@ -75,6 +75,8 @@ class Evidence:
     def shares_signs(self, effect: Effect, statistic: Basis) -> bool:
         """Whether a statistic is zero just where the estimate is, unlike a test against some other value."""
         b, z = effect.estimates(self._values), self._values[statistic.columns[0].position]
+        if (z < 0).any() and (z > 0).any() and not (b < 0).any():
+            return False
         signs = np.sign(b * z if (z < 0).any() else z)[np.isfinite(b + z) & (b != 0)]
         return bool(len(signs) and abs(signs.mean()) > 0.8)
 

@@ -68,7 +68,8 @@ class RoughReader:
         half = self._half_digit(cells, self._p)
         if self._p.role == "log10p":
             return np.where(log_p == 0, -half * np.log(10), log_p), log_p
-        side, bound = self._bounds(cells)
+        side, number = split_bounds(cells)
+        bound = self._fields.read(number, self._p)
         is_zero = log_p == -np.inf
         least = np.select([side < 0, side > 0, log_p == 0], [-np.inf, bound, np.log1p(-half)], log_p)
         most = np.select([side < 0, side > 0, is_zero], [bound, 0, np.log(half)], log_p)
@@ -76,10 +77,6 @@ class RoughReader:
         if (is_bare := is_zero & ~is_fixed.to_numpy(zero_copy_only=False)).any():
             most[is_bare] = self._least_log_p
         return least, most
-
-    def _bounds(self, cells: pa.Array) -> tuple[NDArray[np.int8], Floats]:
-        side, bound = split_bounds(cells)
-        return side, self._fields.read(bound, self._p)
 
     def _half_digit(self, cells: pa.Array, column: Column) -> Floats:
         """Half of each cell's last digit, or of the column's usual one if zeros may have been dropped."""
