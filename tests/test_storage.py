@@ -8,13 +8,25 @@ import pytest
 
 import jaxposi as jp
 
+PRIORS = Path(__file__).parent / "priors"
+
 
 def test_a_stored_format_1_prior_still_loads():
-    prior = jp.load_prior(Path(__file__).parent / "priors" / "format_1.json")
+    prior = jp.load_prior(PRIORS / "format_1.json")
     assert type(prior) is jp.NormalMixture and prior.units == "z"
     assert prior.weights.tolist() == [0.7, 0.2, 0.1]
     assert prior.scales.tolist() == [0, 0.2, 2]
     assert prior.locs.tolist() == [0, 0, 0.5]
+
+
+def test_a_stored_format_2_prior_still_loads():
+    given = jp.load_prior(PRIORS / "format_2.json").given({"team": ["A", "B", "C"], "age": [0.5, 9, np.nan]})
+    np.testing.assert_allclose(given.loc, [0.8 - 0.1, 0.8 + 0.1, 0.8])
+    np.testing.assert_allclose(given.scale, np.exp([0.25, 1, 0]))
+    mixture = given.prior
+    assert (mixture.weights.tolist(), mixture.error_weights.tolist()) == ([0.25, 0.75], [0.5, 0.5])
+    assert (mixture.scales.tolist(), mixture.locs.tolist()) == ([0, 2], [0, 0.5])
+    assert (mixture.se_powers.tolist(), mixture.null_radius, mixture.needs_se) == ([0, 0.5], 0.125, True)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +37,11 @@ def test_a_stored_format_1_prior_still_loads():
         jp.LaplaceMixture([0.9, 0.1], [0.1, 1.0], [0.0, -1 / 7]),
         jp.StudentT(3, 0.1, loc=2, units="z"),
         jp.Flat(),
+        jp.NormalMixture(
+            [1, 2], [0, 1], 0.1, se_powers=[0, 0.5], error_weights=[3, 0], null_radius=0.2, needs_se=True
+        ),
+        jp.Affine(jp.StudentT(3, 0.1, units="z"), [0.0, 1 / 3], 2.0),
+        jp.load_prior(PRIORS / "format_2.json"),
     ],
 )
 def test_a_saved_prior_comes_back_exactly(prior, tmp_path):
@@ -49,7 +66,7 @@ GOOD = {"format_version": 1, "family": "normal_mixture", "units": "z", "weights"
     [
         ("b,se\n1,2\n", "not JSON"),
         ("[1, 2]", "no 'format_version'"),
-        (json.dumps({**GOOD, "format_version": 2}), "format version 2"),
+        (json.dumps({**GOOD, "format_version": 3}), "format version 3"),
         (json.dumps({**GOOD, "family": "horseshoe"}), "horseshoe"),
         (json.dumps({**GOOD, "weights": [-1]}), "weights must be"),
         (json.dumps({**GOOD, "sd": [1]}), "'sd'"),
