@@ -6,7 +6,7 @@ python bench/fit_coverage.py [--hits]
 import argparse
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from conjugate import Conjugate
 
 import jaxposi as jp
 
@@ -24,15 +24,6 @@ TABLES = {10: 1500, 30: 800, 300: 300, 10_000: 40}
 THRESHOLD = 1.959964
 
 
-def covers(prior, z, truth):
-    """From the conjugate formulas, which spares a compilation for each number of components."""
-    variance = 1 + prior.scales**2
-    shares = softmax(np.log(prior.weights) - (np.log(variance) + z[:, None] ** 2 / variance) / 2, axis=1)
-    kept = 1 - 1 / variance[1:]
-    below = (shares[:, 1:] * ndtr((truth[:, None] - kept * z[:, None]) / np.sqrt(kept))).sum(1)
-    return (below + shares[:, 0] * (truth >= 0) >= 0.025) & (below + shares[:, 0] * (truth > 0) <= 0.975)
-
-
 def coverage(draw, rows, tables, hits):
     random, covered = np.random.default_rng(rows), []
     for _ in range(tables // 4 if hits else tables):
@@ -41,8 +32,10 @@ def coverage(draw, rows, tables, hits):
         z = beta / se + random.normal(size=len(beta))
         chosen = np.flatnonzero(abs(z) >= THRESHOLD)[:rows]
         if len(chosen):
-            prior = jp.fit(z[chosen], selection=THRESHOLD) if hits else jp.fit(z * se, se)
-            covered.append(covers(prior, z[chosen], (beta / se)[chosen]))
+            given = chosen if hits else slice(None)
+            found = jp.diagnose((z * se)[given], se[given])
+            post = Conjugate(found.prior, (z * se)[chosen], se[chosen] * found.se_factor)
+            covered.append(post.covers(beta[chosen]))
     return np.concatenate(covered).mean()
 
 

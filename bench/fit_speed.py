@@ -29,20 +29,14 @@ def draw(rows):
     return b, se
 
 
-def report(label, b, se, selection=None):
-    for units in ("effect", "z"):
-        seconds = []
-        for _ in range(2):
-            start = time.perf_counter()
-            jp.fit(b, se, selection, units)
-            seconds.append(time.perf_counter() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**30 if sys.platform == "darwin" else 2**20
-        )
-        print(
-            f"{label:42} {units:6}  first {seconds[0]:6.3f} s  again {seconds[1]:6.3f} s  "
-            f"peak so far {peak:.2f} GiB"
-        )
+def report(label, b, se, selection="auto"):
+    seconds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        jp.fit(b, se, selection)
+        seconds.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    print(f"{label:42} first {seconds[0]:6.3f} s  again {seconds[1]:6.3f} s  peak so far {peak:.2f} GiB")
 
 
 def main():
@@ -51,9 +45,11 @@ def main():
     )
     parser.add_argument("--rscript", help="an Rscript that has ashr")
     rscript = parser.parse_args().rscript
-    for rows in (100_000, 10, 4000, 10_000_000):
+    for rows in (100_000, 300, 4000, 10_000_000):
         b, se = draw(rows)
         report(f"{rows:,} rows", b, se)
+        report(f"{rows:,} rows around 20", b + 20, se)
+        report(f"{rows:,} hits, the cut not given", b + np.copysign(1.96 * se, b), se)
     thresholds = np.random.default_rng(0).uniform(1.5, 6, rows)
     report(f"{rows:,} hits with a threshold per row", (thresholds + abs(b)) * se, se, thresholds)
     if rscript:

@@ -1,6 +1,7 @@
 """Bayesian post-selection inference in JAX."""
 
-from jaxposi.inference.fitting.fit import fit
+from jaxposi.inference.fitting.diagnosis import Diagnosis
+from jaxposi.inference.fitting.fit import diagnose, fit
 from jaxposi.inference.fitting.likelihood import log_likelihood
 from jaxposi.inference.joint import (
     adjusted_prior_logpdf,
@@ -18,6 +19,7 @@ from jaxposi.inference.risks.tuning import Tuning, tune
 from jaxposi.inference.simulation import simulate
 from jaxposi.model.affine import Affine
 from jaxposi.model.column_rules import Lasso, Screen
+from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.custom_prior import CustomPrior
 from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
 from jaxposi.model.priors import Prior
@@ -34,7 +36,9 @@ __all__ = [
     "BestOf",
     "Between",
     "ConvergenceError",
+    "CovariatePrior",
     "CustomPrior",
+    "Diagnosis",
     "Flat",
     "GaussHermite",
     "Grid",
@@ -52,6 +56,7 @@ __all__ = [
     "StudentT",
     "Tuning",
     "adjusted_prior_logpdf",
+    "diagnose",
     "fit",
     "joint_logpdf",
     "load_prior",

@@ -11,11 +11,14 @@ import sys
 import jax
 import numpy as np
 import pytest
+import scenarios
+from conjugate import Conjugate
 from scipy import stats
 
 import jaxposi as jp
 from jaxposi import frequentist as fq
 from jaxposi.interfaces.adjustment.columns import Adjustment
+from jaxposi.interfaces.adjustment.node_averages import Summaries
 from jaxposi.interfaces.cli import main
 from jaxposi.interfaces.commands import adjust, cache
 from jaxposi.interfaces.commands.messages import describe_prior
@@ -137,7 +140,16 @@ def test_selection_options(options, selected, run):
 @pytest.fixture
 def no_posterior(monkeypatch):
     """For tests of what is selected and fitted, which need not wait for a compilation."""
-    monkeypatch.setattr(Adjustment, "_posterior", lambda self, b, se, rule: (b,) * 5)
+    monkeypatch.setattr(
+        Adjustment, "_posterior", lambda self, rows: (Summaries(*[rows.b[:, 0]] * 5), rows.se[:, 0])
+    )
+
+
+def assert_saved_is(prior, b, se=1.0, atol=1e-6):
+    saved = jp.load_prior("prior.json")
+    np.testing.assert_allclose(
+        Conjugate(saved, b, se).mean() / se, Conjugate(prior, b, se).mean() / se, atol=atol
+    )
 
 
 @pytest.mark.usefixtures("no_posterior")
@@ -145,14 +157,13 @@ def test_hits_are_noticed_and_fitted_as_truncated(run):
     hits = Z[abs(Z) > 1.96]
     out = run("adjust in.csv --save-prior prior.json", z=hits)
     assert "only hits" in out.summary and "|z| >= 1.96 (p < 0.05)" in out.summary and out["selected"].all()
-    np.testing.assert_allclose(
-        jp.load_prior("prior.json").weights, jp.fit(hits, 1, 1.959964).weights, rtol=1e-4
-    )
+    assert_saved_is(jp.fit(hits, selection=stats.norm.isf(0.025)), hits)
     assert "--tests" in run("adjust in.csv --fdr 0.05", 1).summary
     np.testing.assert_array_equal(
         run("adjust in.csv --fdr 0.05 --tests 300")["selected"], fq.bh(Z).selected[abs(Z) > 1.96]
     )
-    assert "far from passing" in run("adjust in.csv --p-threshold 5e-8", 1).summary
+    np.testing.assert_array_equal(run("adjust in.csv --threshold 4")["selected"], abs(hits) >= 4)
+    assert "far from passing" in run("adjust in.csv --table hits --p-threshold 5e-8", 1).summary
     assert "only hits" not in run("adjust in.csv --table complete").summary
 
 
@@ -160,20 +171,102 @@ def test_hits_are_noticed_and_fitted_as_truncated(run):
 def test_rounded_hits_are_fitted_by_their_p_values(run):
     z = 5.46 + np.random.default_rng(0).exponential(0.5, 80)
     columns = {"b": (z * 0.0027).round(3), "se": [0.003] * 80, "p": 2 * stats.norm.sf(z)}
-    out = run("adjust in.csv --save-prior prior.json", **columns)
+    out = run("adjust in.csv --prior-units z --save-prior prior.json", **columns)
     assert "p < 5e-08" in out.summary and out["selected"].all()
-    np.testing.assert_allclose(jp.load_prior("prior.json").weights, jp.fit(z, 1, 5.45131).weights, atol=1e-4)
+    assert_saved_is(jp.fit(z, selection=5.45131, units="z"), z, atol=1e-3)
 
 
 @pytest.mark.usefixtures("no_posterior")
-def test_a_partly_filtered_table_is_fitted_above_its_cut(run):
-    z = np.random.default_rng(0).normal(0, 2, 1000)
-    z = z[(abs(z) > 1.96) | (np.arange(1000) < 80)]
-    out = run("adjust in.csv --save-prior prior.json", z=z)
-    assert "partly filtered" in out.summary and not out["selected"].all()
-    np.testing.assert_allclose(
-        jp.load_prior("prior.json").weights, jp.fit(z[abs(z) > 1.96], 1, 1.959964).weights, atol=1e-5
+@pytest.mark.parametrize(
+    ("name", "options", "arguments", "words"),
+    [
+        ("published", "", {}, "partly filtered"),
+        ("published", "--table partial", {}, "partly filtered"),
+        ("best_arm", "", {}, "only winners"),
+        ("best_arm", "--table winners", {}, "only winners"),
+        ("fold_change_cut", "", {}, "|estimate| >= 0.585"),
+        ("rates", "", {}, "around 0.797"),
+        ("rates", "--center 0.8", {"center": 0.8}, "around 0.8,"),
+        ("rates", "--family normal", {"family": "normal"}, "normal around"),
+        ("lifts", "--table complete --prior-units z", {"selection": None, "units": "z"}, "the z scale"),
+    ],
+)
+def test_the_command_fits_as_python_does(name, options, arguments, words, run):
+    b, se = getattr(scenarios, name)(np.random.default_rng(0)).to_numpy().T[:2]
+    assert words in run(f"adjust in.csv --save-prior prior.json {options}", b=b, se=se).summary
+    assert_saved_is(jp.fit(b, se, **arguments), b, se)
+
+
+@pytest.mark.usefixtures("no_posterior")
+def test_a_known_cut_on_the_estimate_and_a_column_of_p_thresholds(run):
+    b, se = scenarios.fold_change_cut(np.random.default_rng(0), 100).to_numpy().T[:2]
+    assert run("adjust in.csv --min-effect 0.585 --save-prior prior.json", b=b, se=se)["selected"].all()
+    assert_saved_is(jp.fit(b, se, 0.585 / se), b, se)
+    assert "as small as" in run("adjust in.csv --min-effect 2", 1).summary
+    p = np.resize([0.05, 0.001], 300)
+    hits = abs(Z) > jp.threshold_from_p(p)
+    np.testing.assert_array_equal(run("adjust in.csv", b=B, se=SE, p_threshold=p)["selected"], hits)
+    out = run("adjust in.csv --save-prior prior.json", b=B[hits], se=SE[hits], P_thresh=p[hits])
+    assert "column P_thresh" in out.summary
+    assert_saved_is(jp.fit(B[hits], SE[hits], jp.threshold_from_p(p[hits])), B, SE)
+
+
+@pytest.mark.usefixtures("no_posterior")
+def test_standard_errors_are_rescaled_openly(run):
+    b, se = scenarios.conservative_se(np.random.default_rng(0)).to_numpy().T[:2]
+    out, found = run("adjust in.csv --save-prior prior.json", b=b, se=se), jp.diagnose(b, se)
+    np.testing.assert_allclose(out["se_used"], se * found.se_factor)
+    assert "already shrunk" in out.summary and "in se_used" in out.summary
+    np.testing.assert_array_equal(run("adjust in.csv --prior prior.json")["se_used"], se)
+    out = run("adjust in.csv --inflation 1.44 --save-prior prior.json", b=B, se=SE)
+    np.testing.assert_allclose(out["se_used"], 1.2 * SE)
+    assert_saved_is(jp.fit(B, 1.2 * SE), B, 1.2 * SE)
+
+
+def test_the_null_moves_selection_and_lfsr_alone(run):
+    b, se, truth, _ = scenarios.rates(np.random.default_rng(0), spread=0.06).to_numpy().T
+    plain, moved = run("adjust in.csv", b=b, se=se), run("adjust in.csv --null 0.75")
+    assert plain["selected"].all() and plain["lfsr"].max() < 1e-3
+    np.testing.assert_array_equal(moved["selected"], abs(b - 0.75) / se > 1.959964)
+    for name in "estimate_used", "post_mean", "post_lower":
+        np.testing.assert_allclose(moved[name], plain[name], atol=1e-6)
+    for out, null in (moved, 0.75), (run("adjust in.csv --null center"), 0.8):
+        sure = out["lfsr"] < 0.05
+        assert sure.sum() > 40 and np.mean(np.sign(truth - null)[sure] != np.sign(b - null)[sure]) < 0.05
+
+
+def test_covariates_are_fitted_saved_and_found_again(run, monkeypatch):
+    rows = scenarios.teams(np.random.default_rng(0), 600)
+    monkeypatch.setattr(table, "BATCH_ROWS", 200)
+    out = run(
+        "adjust in.csv --covariate team --covariate novelty --save-prior prior.json", **scenarios.shown(rows)
     )
+    prior = jp.fit(rows.estimate, rows.se, covariates=rows[["team", "novelty"]]).given(rows)
+    np.testing.assert_allclose(out["post_mean"], Conjugate(prior, rows.estimate, rows.se).mean(), atol=1e-5)
+    assert "covariate team scales" in out.summary and run("adjust in.csv --prior prior.json").text == out.text
+
+
+@pytest.mark.parametrize(("name", "count", "most"), [("rounded_p", 12, 1.6), ("rounded_ratio", 2, 1.1)])
+def test_rough_rows_stay_in_the_fit_and_get_a_posterior(name, count, most, run):
+    totals = np.zeros(4)
+    for seed in range(count):
+        rows = getattr(scenarios, name)(np.random.default_rng(seed))
+        out = run("adjust in.csv", **scenarios.shown(rows))
+        assert "known only roughly" in out.summary and (out["post_lower"] <= out["post_upper"]).all()
+        errors = [((guess - rows.truth) / rows.se) ** 2 for guess in (out["post_mean"], rows.oracle)]
+        terms = [*errors, rows.truth.between(out["post_lower"], out["post_upper"]), rows.se > 0]
+        totals += np.array(terms)[:, rows.estimate >= rows.estimate.quantile(0.9)].sum(1)
+    assert totals[0] / totals[1] <= most and totals[2] / totals[3] >= 0.9
+
+
+def test_a_bounded_p_gives_the_average_over_its_standard_errors(run):
+    out = run(f"adjust in.csv {NORMAL}", b=[1.0], p=["<.05"])
+    # With no other row to go by, z follows N(0, 5) past its bound, and β given z is N(0.8, 0.8 / z²).
+    z = stats.truncnorm.ppf((np.arange(4000) + 0.5) / 4000, 1.959964 / 5**0.5, np.inf, scale=5**0.5)
+    sd = 0.8**0.5 / z
+    assert (out["post_mean"][0], out["post_sd"][0]) == pytest.approx((0.8, np.mean(sd**2) ** 0.5), rel=1e-3)
+    below = [stats.norm.cdf(x, 0.8, sd).mean() for x in (out["post_lower"][0], 0, out["post_upper"][0])]
+    assert below == pytest.approx([0.025, out["lfsr"][0], 0.975], abs=1e-4) and out["selected"].all()
 
 
 def test_a_hit_that_falls_short_has_its_own_z_as_threshold(run):
@@ -217,6 +310,10 @@ def test_tune_finds_the_threshold_at_which_selection_pays(run):
         ("adjust in.csv --threshold -2", "negative"),
         ("adjust in.csv --table hits --threshold 3", "far from passing"),
         ("adjust in.csv --fdr 0.1 --tests 5", "300 usable rows"),
+        ("adjust in.csv --covariate team", "no column is called 'team'"),
+        ("adjust in.csv --kind fixed --center 1", "shapes a fitted prior"),
+        ("adjust in.csv --table hits", "as low as"),
+        ("adjust in.csv --table complete --min-effect 1", "cannot go with"),
         ("tune", "give a FILE"),
         ("tune in.csv --kind fixed", "flat prior"),
     ],

@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conjugate import Conjugate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import jaxposi as jp
 from jaxposi.inference.fitting import bins, weights
-from jaxposi.inference.fitting.hits import Histogram, detect_filtering
 
 QUICK = settings(max_examples=30, deadline=None, derandomize=True, database=None)
 
@@ -40,19 +40,8 @@ def plain_log_likelihood(weights, spread, b, se, lower=0.0, upper=0.0, inside=Fa
     return np.log(density @ weights / (chance @ weights)).sum()
 
 
-def plain_posterior(prior, b, se):
-    """Each component's share, mean and standard deviation."""
-    spread = spreads(prior, se)
-    shares = special.softmax(np.log(prior.weights / spread) - ((b / se)[:, None] / spread) ** 2 / 2, axis=1)
-    kept = 1 - spread**-2
-    return shares, b[:, None] * kept, se[:, None] * np.sqrt(kept)
-
-
 def shift_in_se(first, second, b, se):
-    means = [
-        (shares * means).sum(1) for shares, means, _ in (plain_posterior(p, b, se) for p in (first, second))
-    ]
-    return abs((means[0] - means[1]) / se).max()
+    return abs((Conjugate(first, b, se).mean() - Conjugate(second, b, se).mean()) / se).max()
 
 
 @pytest.mark.parametrize("units", ["effect", "z"])
@@ -63,7 +52,7 @@ def test_no_optimiser_finds_better_weights(rule, units):
     _, b, se = draw(600)
     if rule is not None:
         b, se = b[rule.contains(b / se)], se[rule.contains(b / se)]
-    prior = jp.fit(b, se, rule, units)
+    prior = jp.fit(b, se, rule, units, center=0)
     bounds = () if rule is None else (*rule.bounds(), rule.inside)
 
     def loss(logits):
@@ -106,30 +95,33 @@ def test_binning_matches_the_unbinned_fit(cut, units, monkeypatch):
 
 @QUICK
 @given(
-    st.sampled_from([1, 2, 30, 6000]),
+    st.sampled_from([1, 2, 30, 300, 6000]),
     st.integers(0, 99),
     st.floats(-30, 30),
-    st.sampled_from(["effect", "z"]),
+    st.sampled_from(["as drawn", "shifted", "hits", "positive"]),
 )
-def test_the_fit_ignores_units_signs_and_bad_rows(rows, seed, log_unit, units):
+def test_the_fit_ignores_units_order_signs_and_bad_rows(rows, seed, log_unit, change):
     _, b, se = draw(rows, seed)
+    b = {"as drawn": b, "shifted": b + 9, "hits": b + np.copysign(2 * se, b), "positive": abs(b)}[change]
     unit = 10**log_unit
-    plain = jp.fit(b, se, units=units)
-    other = jp.fit([*(-b * unit), np.nan, np.inf, 1, 1], [*(se * unit), 1, 1, 0, -1], units=units)
-    np.testing.assert_allclose(other.weights, plain.weights, atol=1e-6)
-    np.testing.assert_allclose(other.scales, plain.scales * (unit if units == "effect" else 1), rtol=1e-9)
+    plain = jp.fit(b, se)
+    other = jp.fit([*(-b[::-1] * unit), np.nan, np.inf, 1, 1], [*(se[::-1] * unit), 1, 1, 0, -1])
+    for for_errors in False, True:
+        ours, theirs = Conjugate(plain, b, se, for_errors), Conjugate(other, -b * unit, se * unit, for_errors)
+        np.testing.assert_allclose(-theirs.mean() / unit / se, ours.mean() / se, atol=1e-4)
 
 
 @QUICK
 @given(
     st.lists(st.tuples(st.floats(0, 1e9), st.floats(1e-9, 1e9)), min_size=1, max_size=20),
     st.sampled_from([0.0, 2.0, 5.45, 38.0]),
-    st.sampled_from(["effect", "z"]),
+    st.sampled_from(["auto", "effect", "z"]),
+    st.booleans(),
 )
-def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units):
+def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units, is_given):
     excess, se = np.transpose(rows)
-    prior = jp.fit((threshold + excess) * se, se, threshold, units)
-    assert (prior.weights > 0).all() and np.isfinite(prior.scales).all() and len(prior.scales) <= 61
+    prior = jp.diagnose((threshold + excess) * se, se, threshold if is_given else "auto", units).prior
+    assert prior.weights[prior.scales > 0].sum() > 0 and prior.weights.sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("rows", [10, 30, 300])
@@ -141,12 +133,7 @@ def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
     while len(covered) < (1000 if rows == 300 else 250):
         beta, b, se = draw(rows, seed := seed + 1, shares, scales)
         if (chosen := abs(b / se) > 1.96).any():
-            parts, means, sds = plain_posterior(jp.fit(b, se), b[chosen], se[chosen])
-            truth = beta[chosen]
-            below = (parts[:, 1:] * special.ndtr((truth[:, None] - means[:, 1:]) / sds[:, 1:])).sum(1)
-            covered += list(
-                (below + parts[:, 0] * (truth >= 0) >= 0.025) & (below + parts[:, 0] * (truth > 0) <= 0.975)
-            )
+            covered += list(Conjugate(jp.fit(b, se), b[chosen], se[chosen]).covers(beta[chosen]))
     assert np.mean(covered) >= 0.9
 
 
@@ -165,7 +152,7 @@ def test_agreement_with_ashr():
     }.items():
         np.testing.assert_allclose(ours, rows[name], atol=1e-7, rtol=0)
     assert jp.log_likelihood(b, prior, se) == pytest.approx(-3107.93475796, abs=1e-6)
-    fitted = jp.fit(b, se, units="effect")
+    fitted = jp.fit(b, se, None, "effect", 0)
     assert plain_log_likelihood(fitted.weights, spreads(fitted, se), b, se) > -3107.93475796 - 3
 
 
@@ -173,8 +160,9 @@ def test_rounded_hits_are_not_taken_for_nulls():
     random = np.random.default_rng(0)
     z = random.normal(0, np.hypot(1, 1.5), 300_000)
     z = z[abs(z) > 5.45] * (1 + 0.08 * random.normal(size=(abs(z) > 5.45).sum()))
-    shares, means, _ = plain_posterior(jp.fit(z, selection=5.45), np.array([5.5]), np.ones(1))
-    assert (shares * means).sum() == pytest.approx(5.5 * 2.25 / 3.25, abs=0.5)
+    assert Conjugate(jp.fit(z, selection=5.45), [5.5], 1.0).mean() == pytest.approx(
+        5.5 * 2.25 / 3.25, abs=0.5
+    )
 
 
 def test_jax_arrays_are_binned_on_their_device(monkeypatch):
@@ -191,14 +179,16 @@ SHARDED = """
 import jax, numpy as np, jaxposi as jp
 from jax.sharding import NamedSharding, PartitionSpec as P
 from jaxposi.inference.fitting.bins import Bins
-b = np.random.default_rng(0).standard_t(3, 40_000)
+b = 3 * np.random.default_rng(0).standard_t(3, 40_000)
 mesh = jax.make_mesh((2, 2), ("rows", "copies"))
 sharded = jax.device_put(b, NamedSharding(mesh, P("rows")))
 for se in (np.linspace(1, 2, len(b), dtype="float32"), jax.numpy.linspace(1, 2, len(b))):
-    collected = Bins(by_se=False)
-    collected.add(sharded, se, jp.Outside(0.0, 0.0))
-    assert collected.cells().rows.sum() == len(b)
-    np.testing.assert_allclose(jp.fit(sharded, se).weights, jp.fit(b, np.asarray(se)).weights, atol=2e-3)
+    collected = Bins()
+    collected.add(sharded, se)
+    assert collected.observed().rows == len(b)
+    priors = jp.fit(sharded, se), jp.fit(b, np.asarray(se))
+    ours, theirs = (jp.posterior(b[:9], 0, prior, 1.5, kind="random").mean() for prior in priors)
+    np.testing.assert_allclose(ours, theirs, atol=5e-3)
 """
 
 
@@ -213,6 +203,12 @@ def test_what_cannot_be_fitted_is_refused(monkeypatch):
         "no row": lambda: jp.fit([]),
         "positive se": lambda: jp.fit([1.0], se=0),
         "units": lambda: jp.fit(b, units="t"),
+        "family": lambda: jp.fit(b, family="t"),
+        "center": lambda: jp.fit(b, center="mean"),
+        "selection must be 'auto'": lambda: jp.fit(b, selection="hits"),
+        "has shape": lambda: jp.fit(b, covariates=b[:5]),
+        "cannot be z": lambda: jp.fit(b, units="z", family="normal"),
+        "Steps gives it no chance": lambda: jp.fit(b, se, jp.Steps([0.0], [0, 1])),
         "broadcast": lambda: jp.fit(b, se[:3]),
         "far from passing": lambda: jp.fit(b, se, 2.0),
         "under jit": lambda: jax.jit(jp.fit)(b),
@@ -260,37 +256,3 @@ def test_the_gradient_of_log_likelihood_skips_bad_rows():
         1.5
     )
     assert slope == pytest.approx((expected(1.5001) - expected(1.4999)) / 2e-4, rel=1e-4)
-
-
-def filtering(z):
-    histogram = Histogram()
-    histogram.add(abs(z))
-    return detect_filtering(histogram)
-
-
-@pytest.mark.parametrize("rows", [1, 3, 10, 30, 300, 5000])
-def test_complete_tables_are_left_alone(rows):
-    random = np.random.default_rng(rows)
-    kinds = [filtering(random.normal(0, scale, rows)).kind for scale in (1, 2, 5, 30) for _ in range(40)]
-    assert kinds.count("complete") >= 159
-
-
-@pytest.mark.parametrize("rows", [15, 100, 5000])
-@pytest.mark.parametrize("cut", [1.644854, 1.959964, 2.3, 5.451310])
-def test_a_hole_shows_the_cut(cut, rows):
-    z = np.random.default_rng(0).normal(0, 2.2, 500_000)
-    found = filtering(z[abs(z) > cut][:rows])
-    assert found.kind == "hits" and found.cut == pytest.approx(cut, abs=5 / rows)
-
-
-def test_a_cluster_of_correlated_rows_is_no_cut():
-    random = np.random.default_rng(0)
-    assert filtering(np.append(random.normal(size=20_000), random.normal(5.7, 0.1, 300))).kind == "complete"
-
-
-def test_thinned_and_off_centre_tables_are_told_apart():
-    random = np.random.default_rng(0)
-    z = random.normal(0, 2, 2000)
-    assert filtering(z[(abs(z) > 1.96) | (random.random(2000) < 0.1)]) == ("partial", pytest.approx(1.959964))
-    assert filtering(np.append(z[abs(z) > 1.96][:140], [0.1, 0.7, 1.3, 1.8])).kind == "partial"
-    assert filtering(random.normal(2, 1, 2000)) == ("partial", None)

@@ -1,8 +1,7 @@
-"""Cells: weighted groups of rows that a fit cannot tell apart, in NumPy or in JAX.
+"""Cells: weighted rows that stand for many, and the two ways of making them.
 
-Under a prior that is symmetric about zero, a row counts only through z², its se and its two bounds.
-A cell holds the means of those, in the form in which a normal log density is linear, so what is
-lost is of second order in the cell's width.
+A lattice replaces neighbouring rows by their mean, which loses what is of second order in its width.
+Rows with covariates have too many axes for a lattice, so they are thinned.
 """
 
 from typing import NamedTuple
@@ -10,88 +9,137 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxposi.inference.fitting.shortfall import admitting_bounds, is_far_short
 from jaxposi.numerics.precision import Array, array_module
 
-_HUGE = 1e30
+# Beyond this a z, a bound or a ratio of standard errors is as good as infinite, and its square is finite.
+HUGE = 1e30
 
 
 class Cells(NamedTuple):
-    """Rows or groups of rows, mirrored so that each lies by its upper bound.
+    """Rows or groups of rows, along the last axis of each field.
 
     Attributes:
-        rows: The number of rows.
-        z_square: The mean of z².
-        log_se: The mean of log se.
-        upper: The mean signed square of the rule's upper bound.
-        lower: The same of minus the lower bound.
-        strays: How many of the rows are further from being selected than rounding can explain.
+        rows: How many rows each stands for.
+        z: b / se.
+        log_se: The log of se.
+        limits: What the given rule says of each: its lower and upper bound, its tries, or nothing.
+        covariates: A line for each covariate. A categorical one holds the codes of its levels.
     """
 
     rows: Array
-    z_square: Array
+    z: Array
     log_se: Array
-    upper: Array
-    lower: Array
-    strays: Array
+    limits: Array
+    covariates: Array
+
+    @property
+    def b(self) -> Array:
+        return self.z * np.exp(self.log_se)
+
+    def take(self, index: Array) -> "Cells":
+        return Cells(*(field[..., index] for field in self))
+
+    def occupied(self) -> "Cells":
+        return self.take(np.flatnonzero(self.rows))
+
+    def quantile(self, values: Array, shares: Array) -> Array:
+        """Of a value for each cell. Negating the values mirrors the result."""
+        values, index = np.unique(values, return_inverse=True)
+        rows = np.bincount(index, self.rows)
+        return np.interp(shares, (rows.cumsum() - rows / 2) / rows.sum(), values)
 
 
-def signed_root(square: Array) -> Array:
-    xp = array_module(square)
-    return xp.sign(square) * xp.sqrt(abs(square))
+def joined(parts: list[Cells]) -> Cells:
+    return Cells(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
 
 
-def as_cells(b: Array, se: Array, lower: Array, upper: Array, *, inside: bool, by_se: bool) -> Cells:
-    """A cell for each row. A row that cannot be used has a count of zero."""
-    xp = array_module(b)
-    b, se, lower, upper = (value.astype(np.float64) for value in (b, se, lower, upper))
-    empty = lower == upper if inside else (lower == -np.inf) & (upper == np.inf)
-    usable = xp.isfinite(b) & xp.isfinite(se) & (se > 0) & (lower <= upper) & ~empty
-    se = xp.where(usable, se, 1)
-    z, lower, upper = (xp.clip(xp.where(usable, value, 0), -_HUGE, _HUGE) for value in (b / se, lower, upper))
-    # With no margin, the short rows would pile up exactly on their bounds, which only nulls do.
-    lower, upper, shortfall = admitting_bounds(z, lower, upper, inside, margin=0.75)
-    mirrored = lower + upper > 0 if inside else abs(z - lower) < abs(z - upper)
-    upper, lower = xp.where(mirrored, -lower, upper), xp.where(mirrored, upper, -lower)
-    strays = is_far_short(shortfall, z)
-    log_se = xp.log(se) if by_se else xp.zeros_like(z)
-    return Cells(usable * 1.0, z * z, log_se, upper * abs(upper), lower * abs(lower), strays * 1.0)
+class Totals(NamedTuple):
+    """Sums over a lattice, with z measured from `origin`, a value of b."""
+
+    sums: Array
+    origin: Array
+
+    def means(self) -> Cells:
+        rows, *sums = self.sums[:, np.flatnonzero(self.sums[0])]
+        residual, log_se, *limits = (total / rows for total in sums)
+        z = residual + (self.origin * np.exp(-log_se) if self.origin else 0)
+        return Cells(rows, z, log_se, np.reshape(limits, (len(limits), len(rows))), np.zeros((0, len(rows))))
 
 
-def _coordinates(cells: Cells, inside: bool) -> list[Array]:
-    """Axes along which a row's log likelihood bends little over a step of one."""
-    xp = array_module(cells)
-    # Just past a high threshold, the likelihood turns on how far past it the row is.
-    excess = xp.sqrt(abs(cells.z_square - xp.maximum(-cells.upper if inside else cells.upper, 0)))
-    upper, lower = (xp.clip(xp.arcsinh(signed_root(square)), -8, 8) for square in (cells.upper, cells.lower))
-    return [xp.arcsinh(excess / 4) * 80, cells.log_se * 16, upper * 50, (lower - upper) * 20]
-
-
-def lattice_totals(cells: Cells, inside: bool, size: int) -> Cells:
-    """Sums over a lattice of `size` cells, which is widened if the rows span more than that."""
+def lattice_totals(cells: Cells, cuts: Array, size: int, least_width: float = 1.0) -> Totals:
+    """In NumPy or JAX. The lattice is widened to at most `size` cells, and none straddles |z| = a cut."""
     xp = array_module(cells)
     used = cells.rows > 0
-    offsets = [xp.where(used, x - xp.where(used, x, np.inf).min(), 0) for x in _coordinates(cells, inside)]
+    origin, residual = _origin(cells, used)
+    position, side = residual, xp.sign(residual)
+    if len(cells.limits) == 2:
+        # Just past a high threshold, the likelihood turns on how far z² is past its square.
+        lower, upper = cells.limits
+        side = xp.where(cells.z >= (lower + upper) / 2, 1.0, -1.0)
+        bound = xp.where(side > 0, upper, lower)
+        position = xp.sqrt(abs(cells.z - bound) * (abs(cells.z - bound) + 2 * abs(bound)))
+    # Along each axis, a row's log likelihood bends little over a step of one.
+    outward = xp.where(used, xp.arcsinh(abs(position) / 4) * 80, 0)
+    others = [cells.log_se * 16]
+    if len(cells.limits):
+        limits = xp.clip(xp.arcsinh(cells.limits), -16, 16)
+        others += [(limits[-1] - limits[0] * (len(limits) - 1)) * 25, (limits[-1] + limits[0]) * 10]
     # A compiler may round x twice in two ways, and a row with a negative index would be dropped.
-    offsets = [xp.maximum(offset, 0) for offset in offsets]
-    spans = xp.stack([offset.max() for offset in offsets])
-    widths = 1.1 ** xp.arange(100.0)
-    width = widths[xp.argmax((xp.floor(spans / widths[:, None]) + 2).prod(1) <= size)]
-    index = 0.0
-    for offset, span in zip(offsets, spans, strict=True):
-        index = index * (xp.floor(span / width) + 2) + xp.floor(offset / width)
-    index = xp.asarray(index).astype(np.int32)
-    terms = [cells.rows, *(cells.rows * mean for mean in cells[1:-1]), cells.strays]
+    others = [xp.where(used, xp.maximum(x - xp.where(used, x, np.inf).min(), 0), 0) for x in others]
+    band = xp.where(used & (origin == 0), xp.searchsorted(cuts, abs(cells.z), side="right"), 0)
+
+    widths = least_width * 1.1 ** xp.arange(150.0)
+    reach = xp.floor(outward.max() / widths) + band.max() + 2
+    lengths = [xp.floor(offset.max() / widths) + 2 for offset in others]
+    fitting = xp.argmax((2 * reach + 1) * xp.stack(lengths).prod(0) <= size)
+    index = reach[fitting] + side * (1 + xp.floor(outward / widths[fitting]) + band)
+    for offset, length in zip(others, lengths, strict=True):
+        index = index * length[fitting] + xp.floor(offset / widths[fitting])
+    index = index.astype(np.int32)
+    terms = [cells.rows, *(cells.rows * mean for mean in (residual, cells.log_se, *cells.limits))]
     if xp is np:
-        return Cells(*(np.bincount(index, term) for term in terms))
-    return Cells(*(jax.ops.segment_sum(term, index, size) for term in terms))
+        return Totals(np.stack([np.bincount(index, term) for term in terms]), origin)
+    return Totals(xp.stack([jax.ops.segment_sum(term, index, size) for term in terms]), origin)
 
 
-def cell_means(totals: Cells) -> Cells:
-    count, *sums, strays = occupied(totals)
-    return Cells._make([count, *(total / count for total in sums), strays])
+def _origin(cells: Cells, used: Array) -> tuple[Array, Array]:
+    """Zero, or the middle of estimates that lie close together far from it; and z measured from there."""
+    xp = array_module(cells)
+    if len(cells.limits):
+        return xp.zeros(()), cells.z
+    # Sorting is slow in JAX, and any value near the middle will do.
+    some = slice(None, None, 1 if xp is np else len(used) // 4096 + 1)
+    b = xp.where(used[some], cells.z[some] * xp.exp(cells.log_se[some]), np.nan)
+    middle = xp.nan_to_num(xp.nanmedian(b))
+    is_far = (abs(b - middle) < abs(middle) / 3).sum() > 0.75 * used[some].sum()
+    origin = xp.where(is_far, middle, 0)
+    return origin, xp.clip(cells.z - origin * xp.exp(xp.minimum(-cells.log_se, 700)), -HUGE, HUGE)
 
 
-def occupied(cells: Cells) -> Cells:
-    used = np.flatnonzero(cells.rows)
-    return Cells(*(field[used] for field in cells))
+def binned(cells: Cells, cuts: Array, most: int) -> Cells:
+    """At most `most` cells, on about the finest lattice that allows it."""
+    result, width = cells, 1.0
+    while len(result.rows) > most:
+        result = lattice_totals(cells, cuts, 2**19, width).means()
+        width *= max(1.2, (len(result.rows) / most) ** (1 / (2 + len(cells.limits))))
+    return result
+
+
+def thinning(rows: Array, z: Array, tie_breaker: Array, most: int) -> tuple[Array, Array]:
+    """About `most` cells, evenly spaced in the order of |z|, and the rows that each now stands for.
+
+    The rare large rows decide the prior's tails, so they have up to 30 times the chance to stay.
+    """
+    if len(rows) <= most:
+        return np.arange(len(rows)), rows
+    order = np.lexsort([tie_breaker, abs(z)])
+    rows = rows[order]
+    importance = rows * np.clip(rows.sum() / 10 / rows[::-1].cumsum()[::-1], 1, 1000) ** 0.5
+    chance = np.minimum(importance * most / importance.sum(), 1)
+    kept = np.diff(np.floor(chance.cumsum() + 0.5), prepend=0) > 0
+    return order[kept], rows[kept] / chance[kept]
+
+
+def thinned(cells: Cells, most: int) -> Cells:
+    kept, rows = thinning(cells.rows, cells.z, cells.log_se, most)
+    return cells.take(kept)._replace(rows=rows)

@@ -1,111 +1,159 @@
-"""The normal mixture that a table of estimates supports."""
+"""The prior that a table of estimates supports, fitted together with the selection that made the table."""
 
-import math
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import log_ndtr
 
+from jaxposi.inference.eager_arguments import eager_array
+from jaxposi.inference.fitting import words
 from jaxposi.inference.fitting.bins import Bins
-from jaxposi.inference.fitting.cells import Cells, signed_root
-from jaxposi.inference.fitting.shortfall import MOST_STRAYS
-from jaxposi.inference.fitting.weights import best_weights
-from jaxposi.model.families import NormalMixture
-from jaxposi.model.rules import as_rule
+from jaxposi.inference.fitting.diagnosis import Diagnosis, diagnose_rows
+from jaxposi.inference.fitting.filters import Best, Filter, GivenSteps, Interval
+from jaxposi.inference.fitting.search import Known
+from jaxposi.model.covariates import Categories, as_columns
+from jaxposi.model.rules import Rule, as_interval_rule
+from jaxposi.model.weighted_rules import BestOf, Steps
 from jaxposi.numerics.precision import Array, as_array, broadcast_shape
 
-DEFAULT_UNITS = "z"
-_PSEUDO_ROWS = 2.0
-_MOST_SCALES = 60
+POWERS = {"auto": None, "effect": 0.0, "z": 1.0}
 
 
-def fit(b: Any, se: Any = 1.0, selection: Any = None, units: str = DEFAULT_UNITS) -> NormalMixture:
-    """Fits a prior to the estimates: a point mass at zero and zero-mean normals on a grid of scales.
+def fit(
+    b: Any,
+    se: Any = None,
+    selection: Any = "auto",
+    units: str = "auto",
+    center: float | str = "auto",
+    covariates: Any = None,
+    family: str = "mixture",
+) -> Any:
+    """Fits a prior to the estimates, allowing for how the table was filtered.
 
-    The weights maximise `log_likelihood` plus a penalty worth two rows, spread evenly over the
-    components, so that a small table never collapses to a point mass. Rows with a missing or
-    infinite b, or without a positive se, are left out. Large inputs are binned where they lie, so
-    sharded arrays are not gathered. Use the result with `kind="random"`: it already accounts for
-    selection, and the fixed kind would shrink twice.
+    Several accounts of the table are compared by one penalised likelihood: complete or filtered, around
+    zero or elsewhere, and with effects that do or do not grow with se. `diagnose` says which won.
+    Rows with a missing or infinite b, or without a positive se, are left out. Large inputs are binned
+    where they lie, so sharded arrays are not gathered. Use the result with `kind="random"`: it already
+    accounts for selection, and the fixed kind would shrink twice.
 
     Args:
         b: The estimates.
-        se: Their standard errors.
-        selection: The rule that every row passed, if the table holds only hits. For a row that
-            falls a little short, as rounded numbers do, the rule is eased to admit it.
-        units: `"z"` fits a prior on β / se, which suits rows in any mix of units. `"effect"` fits
-            a prior on β, which assumes that effects are unrelated to their standard errors.
+        se: Their standard errors. Leave them out if b holds z scores, and the prior is on the z scale.
+        selection: `"auto"` to learn it from the rows, or None for a complete table. Or else the rule that
+            every row passed: a threshold, an interval rule, `BestOf`, or `Steps`, whose weights are
+            fitted if it has none. A row that falls a little short of a threshold is admitted.
+        units: `"effect"` for effects that are unrelated to their standard errors, `"z"` for a prior on
+            β / se, or `"auto"` to choose between those and their blends. `"z"` fits no centre.
+        center: `"auto"` to fit a centre and skew where the rows call for them. A number fixes the centre.
+        covariates: A data frame, a dict of columns, a matrix or one column, with a row for each estimate.
+            Numbers and labels both serve, and each may move the centre and the scale.
+        family: `"mixture"` for a point mass and normals on a grid of scales. `"normal"` for the mean and sd
+            of one normal by maximum likelihood, as in a meta-analysis.
 
     Returns:
-        A `NormalMixture` with NumPy parameters, which calls in either precision accept.
+        A `NormalMixture` with NumPy parameters; or with covariates a `CovariatePrior`. Unless it is on the
+            z scale, calls that use it need `se`.
 
     Raises:
-        ValueError: If no row is usable, many are far from passing `selection`, or an input is traced.
+        ValueError: If no row is usable, many are far from passing `selection`, or an input is traced; or
+            if the standard errors are far too large for the spread of b.
         RuntimeError: If the weights do not converge.
 
     >>> prior = fit([0.1, -0.4, 3.2, 0.7, -2.9], se=1.0)
     >>> prior.units, float(prior.scales[0])
-    ('z', 0.0)
+    ('effect', 0.0)
     """
-    if units not in ("effect", "z"):
-        raise ValueError(f"units must be 'effect' or 'z', not {units!r}")
-    b, se = as_array(b, "b"), as_array(se, "se")
-    rule = as_rule(0.0 if selection is None else selection)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((b, se, rule))):
+    found = diagnose(b, se, selection, units, center, covariates, family)
+    if found.se_factor != 1:
+        raise ValueError(
+            f"the spread of {words.narrow_z(found.se_factor)}. Multiply se by {found.se_factor:.3g}, "
+            "or give selection=None to take it as it is"
+        )
+    return found.prior
+
+
+def diagnose(
+    b: Any,
+    se: Any = None,
+    selection: Any = "auto",
+    units: str = "auto",
+    center: float | str = "auto",
+    covariates: Any = None,
+    family: str = "mixture",
+) -> Diagnosis:
+    """What `fit` finds with the same arguments: the prior, the selection, and any factor that se needs.
+
+    >>> import numpy as np
+    >>> z = np.random.default_rng(0).normal(0, 1.5, 2000)
+    >>> round(float(diagnose(z[abs(z) > 1.96]).selection.threshold), 2)
+    1.96
+    """
+    has_se, is_auto = se is not None, isinstance(selection, str)
+    if is_auto and selection != "auto":
+        raise ValueError(f"selection must be 'auto', None, a threshold or a rule, not {selection!r}")
+    b, se = as_array(b, "b"), as_array(se if has_se else 1.0, "se")
+    rule = None if is_auto or selection is None else selection
+    rule = rule if rule is None or isinstance(rule, Steps | BestOf) else as_interval_rule(rule)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((b, se, rule, center))):
         raise ValueError(
             "fit takes its grid of scales from the data, so it cannot run under jit, vmap or grad; "
             "fit outside, or differentiate log_likelihood"
         )
-    broadcast_shape(b=b, se=se, selection=rule)
-    bins = Bins(by_se=units == "effect", inside=rule.inside)
-    bins.add(b, se, rule)
-    return fit_bins(bins)
+    columns = {} if covariates is None else as_columns(covariates)
+    shape = broadcast_shape(b=b, se=se, selection=rule)
+    for name, column in columns.items():
+        if (own := np.shape(column.codes if isinstance(column, Categories) else column)) != shape:
+            raise ValueError(f"the covariate {name!r} has shape {own}, but the estimates have {shape}")
 
-
-def fit_bins(bins: Bins) -> NormalMixture:
-    """Fits rows that were collected batch by batch."""
-    cells = bins.cells()
-    _check(cells)
-    log_scales = _log_scales(cells)
-    # The variance of z under each component.
-    log_variance = np.logaddexp(0, 2 * (log_scales[:, None] - cells.log_se))
-    precision = np.exp(-log_variance / 2)
-    log_density = -(log_variance + cells.z_square * precision**2) / 2
-    log_probability = _log_selected(cells, precision, bins.inside)
-    weights = best_weights(cells.rows, _relative(log_density), _relative(log_probability), _PSEUDO_ROWS)
-    return NormalMixture(weights, np.exp(log_scales), units="effect" if bins.by_se else "z")
-
-
-def _check(cells: Cells) -> None:
-    rows, strays = cells.rows.sum(), cells.strays.sum()
-    if rows == 0:
-        raise ValueError("there is no row with a finite b and a positive se to fit a prior to")
-    if strays > MOST_STRAYS * rows:
+    given, limits = _as_filter(rule)
+    table = "auto" if is_auto or given else "complete"
+    known = dataclasses.replace(known_prior(units, center, family), table=table, filter=given)
+    bins = Bins(given.cuts if isinstance(given, GivenSteps) else (), inside=bool(rule and rule.inside))
+    bins.add(b, se, limits, columns)
+    observed = bins.observed()
+    if isinstance(given, GivenSteps) and (barred := given.log_weight(observed.exact) < -600).any():
+        z = observed.exact.z[barred][0]
         raise ValueError(
-            f"selection must be a rule that every row passed, but {strays:,.0f} of {rows:,.0f} rows "
-            "are far from passing it"
+            f"selection must be a rule that every row passed, but one has z = {z:.3g}, "
+            "and Steps gives it no chance"
         )
+    found = diagnose_rows(observed, known, bins.levels, has_se)
+    fitted = found.account.filter
+    if fitted and (given is None or given.free):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rule = fitted.rule(abs(se))
+    return dataclasses.replace(found, selection=rule)
 
 
-def _log_scales(cells: Cells) -> Array:
-    """Zero, then steps of √2 from a tenth of the least se to twice the largest effect in sight."""
-    smallest = cells.log_se.min() + math.log(0.1)
-    largest = math.log(2) + (cells.log_se + np.log(np.maximum(cells.z_square - 1, 1)) / 2).max()
-    step = max(math.log(2) / 2, (largest - smallest) / (_MOST_SCALES - 1))
-    return np.append(-np.inf, smallest + step * np.arange(math.ceil((largest - smallest) / step - 1e-9) + 1))
+def known_prior(units: str, center: float | str = "auto", family: str = "mixture") -> Known:
+    """What these arguments of `fit` settle."""
+    if not isinstance(units, str) or units not in POWERS:
+        raise ValueError(f"units must be 'auto', 'effect' or 'z', not {units!r}")
+    if family not in ("mixture", "normal"):
+        raise ValueError(f"family must be 'mixture' or 'normal', not {family!r}")
+    if family == "normal" and units == "z":
+        raise ValueError("the normal family is on the effect scale, so its units cannot be z")
+    if isinstance(center, str) and center != "auto":
+        raise ValueError(f"center must be 'auto' or a number, not {center!r}")
+    centre = None if isinstance(center, str) else float(eager_array(center, "center", ndim=0))
+    if centre is None and units == "z":
+        centre = 0.0  # a centre that grew with se could not be told from selection
+    return Known(power=POWERS[units], centre=centre, is_normal=family == "normal")
 
 
-def _log_selected(cells: Cells, precision: Array, inside: bool) -> Array:
-    """The log probability that z is selected, where z has mean zero and `1 / precision` as its sd."""
-    if not (inside or cells.upper.any() or cells.lower.any()):
-        return np.zeros_like(precision)
-    upper, lower = signed_root(cells.upper) * precision, -signed_root(cells.lower) * precision
-    if not inside:
-        return np.logaddexp(log_ndtr(-upper), log_ndtr(lower))
-    below_upper = log_ndtr(upper)
-    return below_upper + np.log(np.maximum(-np.expm1(log_ndtr(lower) - below_upper), 1e-300))
-
-
-def _relative(logarithms: Array) -> Array:
-    return np.exp(logarithms - logarithms.max(0))
+def _as_filter(rule: Rule | None) -> tuple[Filter | None, tuple[Array, ...]]:
+    """The rule as a fit sees it, and the numbers that each row has of it."""
+    if rule is None:
+        return None, ()
+    if isinstance(rule, BestOf):
+        return Best(rule.side), (rule.tries,)
+    if isinstance(rule, Steps):
+        cuts = tuple(np.asarray(rule.cuts, float).tolist())
+        if rule.weights is None:
+            return GivenSteps(cuts, None, free=(0.0,) * len(cuts)), ()
+        return GivenSteps(cuts, tuple(np.asarray(rule.weights, float).tolist())), ()
+    lower, upper = rule.bounds()
+    if not rule.inside and np.ndim(lower) == np.ndim(upper) == 0 and lower == upper:
+        return None, ()
+    return Interval(rule.inside), (lower, upper)

@@ -1,13 +1,13 @@
 """Which rows of a table count as selected."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import ndtr
 
-from jaxposi.inference.fitting.hits import Histogram
+from jaxposi.inference.fitting import words
 from jaxposi.inference.frequentist.multiplicity import bh
-from jaxposi.interfaces.results.source import Batch, Source
+from jaxposi.interfaces.adjustment.rows import Rows
 from jaxposi.model.rules import Above, Below, Rule, TwoSided, threshold_from_p
 from jaxposi.numerics.precision import Array
 
@@ -56,31 +56,21 @@ class Selection:
         symbol = {"both": "|z| >=", "above": "z >=", "below": "z <="}[self.side]
         if isinstance(self.value, str):
             return f"{f'{sided}p <' if self.is_p else symbol} the column {self.value}"
-        threshold = float(self.thresholds())
-        p = self.value if self.is_p else self.tails * ndtr(-threshold)
-        return f"{symbol} {-threshold if self.side == 'below' else threshold:.4g} ({sided}p < {p:.3g})"
+        return words.threshold(float(self.thresholds()), self.side)
 
-    def passes(self, batch: Batch) -> Array:
-        """For each usable row of the batch, whether it is selected."""
-        b, se, column = batch.usable()
-        return self.strength(b / se) >= self.thresholds(column)
+    def passes(self, rows: Rows) -> Array:
+        """A rough row must pass whatever its standard error."""
+        return self.least_strength(rows) >= self.thresholds(rows.thresholds)
+
+    def least_strength(self, rows: Rows) -> Array:
+        return self.strength(rows.b / rows.se).min(1)
 
 
-def false_discovery_selection(
-    source: Source, side: str, q: float, tests: int, strengths: Histogram
-) -> Selection:
-    """The selection of Benjamini and Hochberg, holding in memory only the rows that might pass."""
-    selection = Selection(side, np.inf)
+def false_discovery_selection(groups: Iterable[Rows], side: str, q: float, tests: int) -> Selection:
+    """The selection of Benjamini and Hochberg, holding in memory only the rows with p ≤ q."""
+    selection = Selection(side, q, is_p=True)
+    candidates = np.concatenate([selection.least_strength(rows)[selection.passes(rows)] for rows in groups])
     rate = q * 2 / selection.tails  # the same rule in terms of two-sided p-values
-    at_least = strengths.counts[::-1].cumsum()[::-1]
-    tops = np.append(strengths.edges[1:-1], np.inf)
-    might_pass = (at_least > 0) & (tops >= threshold_from_p(np.minimum(rate * at_least / tests, 1)))
-    if not might_pass.any():
-        return selection
-    least = strengths.edges[max(might_pass.argmax() - 1, 0)]
-    candidates = []
-    for batch in source.scan("Ranking"):
-        b, se, _ = batch.usable()
-        strength = selection.strength(b / se)
-        candidates.append(strength[strength >= least])
-    return Selection(side, float(bh(np.concatenate(candidates), q=rate, tests=tests).threshold))
+    return Selection(
+        side, float(bh(candidates, q=rate, tests=tests).threshold) if len(candidates) else np.inf
+    )

@@ -1,135 +1,167 @@
-"""The first pass over a table: whether it is complete, and the prior that it supports."""
+"""The first pass over a table: how it came about, and the prior that it supports."""
 
-from dataclasses import dataclass
+import dataclasses
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxposi.inference.fitting.bins import Bins
-from jaxposi.inference.fitting.fit import fit_bins
-from jaxposi.inference.fitting.hits import EVIDENCE, Filtering, Histogram, detect_filtering, estimate_cut
+from jaxposi.inference.fitting.diagnosis import Diagnosis, diagnose_rows
+from jaxposi.inference.fitting.filters import Interval
+from jaxposi.inference.fitting.observed import USUAL_CUTS, Observed
+from jaxposi.inference.fitting.rough import UsualErrors
+from jaxposi.inference.fitting.search import Known
 from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
+from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.results.notes import NOTES, Note
-from jaxposi.interfaces.results.source import Source
-from jaxposi.model.families import NormalMixture
-from jaxposi.model.rules import TwoSided
+from jaxposi.interfaces.results.source import Batch, Source
 from jaxposi.numerics.precision import Array
 
 _MOST_SE = 4096
+# Rows that hold their own thresholds were cut at them if no more than these shares miss, and miss by far.
+_MOST_MISSES, _MOST_FAR_MISSES = 0.15, 0.01
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Survey:
     """What one pass shows.
 
     Attributes:
         source: The table.
-        stated: The selection that the options give, if any.
-        kind: `"complete"`, `"hits"` or `"partial"`.
-        was_detected: Whether the kind came from the data, not from `--table`.
-        cut: The rule that filtered the table, if one did.
-        bins: The usable rows, taken as complete.
-        strengths: How strong they are on the side that selects.
+        stated: The selection that the options or the table's own column give, if any.
+        rows: The number of usable rows.
+        observed: Those rows.
+        found: The account of them.
+        inflation: What the user has the standard errors multiplied by.
     """
 
     source: Source
     stated: Selection | None
-    kind: str
-    was_detected: bool
-    cut: Selection | None
-    bins: Bins
-    strengths: Histogram
+    rows: int
+    observed: Observed
+    found: Diagnosis
+    inflation: float
 
-    @property
-    def rows(self) -> int:
-        """The number of usable rows."""
-        return int(self.strengths.counts.sum())
+    def calibration(self, null: float, *, is_fitted: bool) -> Calibration:
+        """A factor on the standard errors belongs to the fitted prior alone."""
+        se_factor = self.found.se_factor if is_fitted else 1.0
+        return Calibration(self.inflation, se_factor, UsualErrors.among(self.observed.exact), null)
 
-    def fit(self) -> NormalMixture:
-        if self.cut is None:
-            return fit_bins(self.bins)
-        bins = Bins(by_se=self.bins.by_se)
-        for batch in self.source.scan("Fitting"):
-            b, se, column = batch.usable()
-            b = np.copysign(batch.estimates.finest_size() * se, b)
-            # Who kept the rows below the cut of a partly filtered table, and why, is unknown.
-            kept = abs(b / se) >= self.cut.thresholds() if self.kind == "partial" else slice(None)
-            bins.add(b[kept], se[kept], self.cut.rule(self.cut.thresholds(column)))
-        return fit_bins(bins)
+    def groups(self, task: str, calibration: Calibration) -> Iterator[Rows]:
+        """Another pass."""
+        for batch in self.source.scan(task):
+            yield from calibration.groups(batch)
+
+    def on_z_scale(self) -> "Survey":
+        """The same account of the table's origin, with a prior on β / se."""
+        if self.found.prior.units == "z":
+            return self
+        account, known = self.found.account, self.found.known
+        table = (
+            known.table
+            if known.filter or account.se_factor != 1
+            else "auto"
+            if account.filter
+            else "complete"
+        )
+        on_z = dataclasses.replace(
+            known, table=table, filter=account.filter, least_effect=None, power=1.0, centre=0.0
+        )
+        found = diagnose_rows(self.observed, on_z, {}, has_se=True)
+        return dataclasses.replace(self, found=dataclasses.replace(found, known=known))
 
     def standard_errors(self) -> Array:
-        """The rows' own, or for a large table the mean of each of many equal groups. Needs effect units."""
-        cells = self.bins.cells()
+        """The rows' own, or for a large table the mean of each of many equal groups."""
+        cells = self.observed.typical
         order = np.argsort(cells.log_se)
         count, se = cells.rows[order], np.exp(cells.log_se[order])
-        if count.sum() <= _MOST_SE:
+        if (count == 1).all():
             return se
         rows, sums = (np.append(0, np.cumsum(terms)) for terms in (count, count * se))
         edges = np.linspace(0, rows[-1], _MOST_SE + 1)
         return np.maximum(np.diff(np.interp(edges, rows, sums)) / edges[1], se[0])
 
-    def describe(self) -> list[str]:
-        evidence = f"p < {EVIDENCE:g} against a complete table"
-        if self.kind == "complete":
-            return []
-        if self.cut is None:
-            return [
-                "The table looks partly filtered, or its effects lie away from zero: rows with small |z| "
-                f"are too few ({evidence}). It is taken as complete; if it was cut, give --table hits "
-                "and the threshold."
-            ]
-        if self.kind == "partial":
-            return [
-                f"The table looks partly filtered: rows that miss {self.cut.describe()} are too few "
-                f"({evidence}), so a fit leaves them out and allows for that cut. "
-                "--table complete turns this off."
-            ]
-        origin = "" if self.stated else ", going by the lowest rows"
-        cut = f"The cut is {self.cut.describe()}{origin}, and a fit uses the truncated likelihood."
-        if not self.was_detected:
-            return [f"The table holds only hits. {cut}"]
-        return [
-            f"The table holds only hits: it has a hole at small |z| ({evidence}). {cut} "
-            "--table complete turns this off."
-        ]
+
+class _Collector:
+    """Bins the rows as they are and, where the stated threshold may be the cut, as hits of it."""
+
+    def __init__(self, stated: Selection | None, known: Known, inflation: float) -> None:
+        self.stated, self.known, self.inflation = stated, known, inflation
+        has_column = stated is not None and isinstance(stated.value, str)
+        is_cut = stated is not None and known.table == "hits"
+        cuts = np.append(USUAL_CUTS / inflation, known.threshold or [])
+        self.plain = None if is_cut else Bins(cuts)
+        self.hits = Bins() if is_cut or (has_column and known.table == "auto") else None
+        self.notes, self.misses, self.far_misses = np.zeros(len(Note), int), 0, 0
+        self._may_be_cut_on_p: bool | None = None
+
+    def add(self, batch: Batch) -> None:
+        self.notes += np.bincount(batch.estimates.note, minlength=len(Note))
+        rows = exact_rows(batch, self.inflation)
+        b, se = rows.b[:, 0], rows.se[:, 0]
+        if self._may_be_cut_on_p is None and len(b):
+            self._may_be_cut_on_p = np.mean(abs(b / se) * self.inflation < 1) < 0.02
+        if self._may_be_cut_on_p:
+            with np.errstate(all="ignore"):
+                finer = abs(b) / batch.estimates.finest_size() * self.inflation
+            se = np.where(b == 0, se, finer)
+        rough = rough_ranges(batch, self.inflation)
+        beside = {} if rough is None else take_covariates(batch.covariates, rough[0])
+        if self.plain:
+            self.plain.add(b, se, (), rows.covariates)
+            if rough:
+                self.plain.add_rough(rough[1], (), beside)
+        if self.hits and self.stated:
+            thresholds = self._thresholds(rows.thresholds, se)
+            strength = self.stated.strength(b / se)
+            self.misses += (strength < thresholds).sum()
+            self.far_misses += is_far_short(thresholds - strength, strength).sum()
+            self.hits.add(b, se, self.stated.rule(thresholds).bounds(), rows.covariates)
+            if rough:
+                index, ranges = rough
+                thresholds = self._thresholds(
+                    None if batch.thresholds is None else batch.thresholds[index], np.inf
+                )
+                thresholds = np.minimum(thresholds, ranges.most_z)
+                ranges = ranges._replace(least_z=np.maximum(ranges.least_z, thresholds))
+                self.hits.add_rough(ranges, self.stated.rule(thresholds).bounds(), beside)
+
+    def _thresholds(self, column: Array, se: Array) -> Array:
+        assert self.stated
+        thresholds = self.stated.thresholds(column) / self.inflation
+        return np.maximum(thresholds, self.known.least_effect / se) if self.known.least_effect else thresholds
+
+    def settle(self, rows: int) -> tuple[Bins, Known]:
+        if self.plain and (
+            not self.hits or self.misses > _MOST_MISSES * rows or self.far_misses > _MOST_FAR_MISSES * rows
+        ):
+            return self.plain, self.known
+        assert self.hits and self.stated
+        if self.far_misses > MOST_STRAYS * rows:
+            raise ValueError(
+                f"in a table of hits the options must describe the cut, but {self.far_misses:,} of {rows:,} "
+                f"rows are far from passing {self.stated.describe()}"
+            )
+        return self.hits, dataclasses.replace(self.known, filter=Interval(inside=False))
 
 
-def survey_table(source: Source, stated: Selection | None, side: str, table: str, units: str) -> Survey:
-    """`table` is `"complete"`, `"hits"`, or `"auto"` to go by the data. `units` are the prior's."""
-    sided = stated or Selection(side, 0.0)
-    bins, sizes, strengths = Bins(by_se=units == "effect"), Histogram(), Histogram()
-    notes, far_short = np.zeros(len(Note), int), 0
+def survey_table(source: Source, stated: Selection | None, known: Known, inflation: float) -> Survey:
+    """`inflation` is the factor on the variances."""
+    inflation = math.sqrt(inflation)
+    if stated and not isinstance(stated.value, str) and 0 < stated.thresholds() < np.inf:
+        known = dataclasses.replace(known, threshold=float(stated.thresholds()) / inflation)
+    collector = _Collector(stated, known, inflation)
     for batch in source.scan("Reading"):
-        b, se, column = batch.usable()
-        strength = sided.strength(b / se)
-        bins.add(b, se, TwoSided(0.0))
-        sizes.add(batch.estimates.finest_size())
-        strengths.add(np.maximum(strength, 0))
-        far_short += is_far_short(sided.thresholds(column) - strength, strength).sum()
-        notes += np.bincount(batch.estimates.note, minlength=len(Note))
-    rows = notes[Note.NONE]
+        collector.add(batch)
+    rows = int(collector.notes[[Note.NONE, Note.ROUGH]].sum())
     if not rows:
-        reason = NOTES[Note(int(notes.argmax()))]
+        reason = NOTES[Note(int(collector.notes.argmax()))]
         raise ValueError(
             f"no row can be used; the commonest reason is: {reason}. {source.reader.describe()[0]}"
         )
-
-    found = Filtering("complete")
-    if table == "auto":
-        found = detect_filtering(sizes)
-        if found.kind == "partial" and stated and isinstance(stated.value, str) and not far_short:
-            found = Filtering("hits")  # several cuts blur the hole, but every row passed its own
-    elif table == "hits":
-        found = Filtering("hits", estimate_cut(sizes))
-    cut = None if found.cut is None else Selection(side if found.kind == "hits" else "both", found.cut)
-    if found.kind == "hits" and far_short > MOST_STRAYS * rows:
-        rule = stated.describe() if stated else f"--side {side}"
-        seen = Selection("both", found.cut or 0.0).describe()
-        raise ValueError(
-            f"in a table of hits the options must describe the cut, but {far_short:,} of {rows:,} rows "
-            f"are far from passing {rule}. The table itself suggests {seen}; "
-            "--table complete takes it as unfiltered"
-        )
-    if found.kind == "hits" and stated:
-        cut = stated
-    return Survey(source, stated, found.kind, table == "auto", cut, bins, strengths)
+    bins, known = collector.settle(rows)
+    observed = bins.observed()
+    found = diagnose_rows(observed, known, bins.levels, has_se=source.has_effects)
+    return Survey(source, stated, rows, observed, found, inflation)

@@ -6,12 +6,14 @@ from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.numerics.precision import Array
 
 _SHRINKAGE_STEPS = 1000
+_USED = (Note.NONE, Note.ROUGH, Note.NOT_SELECTED)
 
 
 class Tally:
     """Counts over the adjusted rows, collected batch by batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, null: float) -> None:
+        self._null = null
         self._notes = np.zeros(len(Note), int)
         self._selected = self._sure = 0
         # How much of each selected estimate was taken off, from -100% to 200%.
@@ -23,18 +25,22 @@ class Tally:
         self._selected += selected.sum()
         self._sure += (columns["lfsr"][selected] < 0.05).sum()
         with np.errstate(all="ignore"):
-            shrinkage = 1 - columns["post_mean"][selected] / columns["estimate_used"][selected]
+            shrinkage = 1 - (columns["post_mean"][selected] - self._null) / (
+                columns["estimate_used"][selected] - self._null
+            )
         steps = np.rint((np.clip(shrinkage[np.isfinite(shrinkage)], -1, 2) + 1) * _SHRINKAGE_STEPS)
         self._shrinkage += np.bincount(steps.astype(int), minlength=len(self._shrinkage))
 
     def describe_rows(self) -> str:
-        counts = {note: self._notes[note] for note in Note if note not in (Note.NONE, Note.NOT_SELECTED)}
+        counts = {note: self._notes[note] for note in Note if note not in _USED}
         reasons = "; ".join(f"{NOTES[note]}: {count:,}" for note, count in counts.items() if count)
         rows = f"Rows: {self._notes.sum():,}"
-        return (
-            f"{rows}, of which {sum(counts.values()):,} could not be used ({reasons})."
-            if reasons
-            else f"{rows}."
+        unused = f", of which {sum(counts.values()):,} could not be used ({reasons})" if reasons else ""
+        rough = self._notes[Note.ROUGH]
+        return f"{rows}{unused}." + (
+            f" {rough:,} {'is' if rough == 1 else 'are'} known only roughly, and stay in the fit as ranges."
+            if rough
+            else ""
         )
 
     def describe_selected(self, rule: str) -> list[str]:

@@ -1,20 +1,24 @@
 """Keeps compiled code between runs of the command."""
 
+import dataclasses
 import os
 import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import platformdirs
 
+from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
 
 MOST_BYTES = 2**27
 _COMPONENT_STEP = 8
+AnyPrior = TypeVar("AnyPrior", bound=Prior)
 
 
 def keep_compilations() -> None:
@@ -45,10 +49,16 @@ def _trim(folder: Path) -> None:
                 entry.unlink()
 
 
-def padded(prior: Prior) -> Prior:
+def padded(prior: AnyPrior) -> AnyPrior:
     """The same prior in one of a few sizes, since each size of mixture is compiled anew."""
+    if isinstance(prior, CovariatePrior):
+        return dataclasses.replace(prior, mixture=padded(prior.mixture))
     if not isinstance(prior, NormalMixture) or len(prior.weights) < _COMPONENT_STEP:
         return prior
     extra = (0, -len(prior.weights) % _COMPONENT_STEP)
-    scales, locs = np.pad(prior.scales, extra, "edge"), np.pad(prior.locs, extra, "edge")
-    return NormalMixture(np.pad(prior.weights, extra), scales, locs, units=prior.units)
+    longer: dict[str, Any] = {
+        name: np.pad(values, extra, "constant" if "weights" in name else "edge")
+        for name, values in vars(prior).items()
+        if np.ndim(values)
+    }
+    return dataclasses.replace(prior, **longer)

@@ -5,9 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
+from jaxposi.inference.fitting.filters import Interval
 from jaxposi.inference.regression.table import CoefficientTable
-from jaxposi.interfaces.adjustment.columns import Adjustment
+from jaxposi.interfaces.adjustment.columns import Adjustment, prior_of
+from jaxposi.interfaces.adjustment.passing import own_cut
+from jaxposi.interfaces.adjustment.rows import Rows, joined_rows
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.interfaces.commands.figure_file import figure_file
 from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
@@ -16,6 +20,7 @@ from jaxposi.interfaces.plots.risk_curve import risk_curve
 from jaxposi.interfaces.plots.shrinkage import Marks, distinct_rows, draw_marks
 from jaxposi.interfaces.results.source import Batch
 from jaxposi.model.priors import Prior
+from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array
 
 _MOST_ROWS = 1_000_000
@@ -45,7 +50,7 @@ class AdjustedTableFigure:
     def __init__(self, survey: Survey, adjustment: Adjustment) -> None:
         self._survey, self._adjustment = survey, adjustment
         self._marks: Marks | None = None
-        self._sample: list[np.ndarray] = []
+        self._sample: list[Rows] = []
         self._random = np.random.default_rng(0)
 
     def add(self, batch: Batch, columns: dict[str, Array]) -> None:
@@ -54,21 +59,29 @@ class AdjustedTableFigure:
             marks = Marks(*map(np.concatenate, zip(self._marks, marks, strict=True)))
         self._marks = marks.take(distinct_rows(marks.b, marks.mean, marks.selected))
 
-        (b, se, column), cut = batch.usable(), self._survey.cut
-        thresholds = np.broadcast_to(cut.thresholds(column) if cut else 0.0, b.shape)
-        kept = self._random.random(len(b)) < _MOST_ROWS / self._survey.rows
-        if self._survey.kind == "partial":  # as in the fit
-            kept &= abs(b / se) >= thresholds
-        self._sample.append(np.stack([b[kept], se[kept], thresholds[kept]]))
+        for group in self._adjustment.calibration.groups(batch):
+            group = group.take(self._random.random(len(group.index)) < _MOST_ROWS / self._survey.rows)
+            # A rough row is drawn at the standard error that it was given.
+            b, se = (columns[name][group.index, None] for name in ("estimate_used", "se_used"))
+            self._sample.append(group._replace(b=b, se=se, log_share=None))
+
+    def _draw_account(self, ax: Axes) -> None:
+        rows, survey = joined_rows(self._sample), self._survey
+        prior, found = prior_of(self._adjustment.prior, rows, 0.0), survey.found.account.filter
+        rule: Rule | None
+        if isinstance(found, Interval) and (cut := own_cut(survey, "both")):
+            rule = cut.rule(rows)
+        else:
+            rule = found.rule(rows.se) if found else None
+        fitted_prior(rows.b, prior, rows.se, rule, ax=ax)
+        is_sampled = survey.rows > _MOST_ROWS
+        ax.set_title(f"The prior and {f'{len(rows.b):,} random rows' if is_sampled else 'the data'}")
 
     def write(self, path: Path) -> None:
         assert self._marks is not None
-        prior, cut = self._adjustment.prior, self._survey.cut
-        with figure_file(path, panels=1 + prior.is_proper) as axes:
-            if prior.is_proper:
-                b, se, thresholds = np.concatenate(self._sample, axis=1)
-                fitted_prior(b, prior, se, cut.rule(thresholds) if cut else None, ax=axes[0])
-                is_sampled = self._survey.rows > _MOST_ROWS
-                axes[0].set_title(f"The prior and {f'{len(b):,} random rows' if is_sampled else 'the data'}")
+        is_proper = self._adjustment.prior.family.is_proper
+        with figure_file(path, panels=1 + is_proper) as axes:
+            if is_proper:
+                self._draw_account(axes[0])
             draw_marks(self._marks, self._adjustment.level, axes[-1])
             axes[-1].set_title(f"Adjusted estimates, {self._adjustment.kind} kind")

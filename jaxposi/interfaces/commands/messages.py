@@ -4,13 +4,19 @@ import shutil
 import sys
 import textwrap
 
-import numpy as np
-from scipy.special import erf
-
+from jaxposi.inference.fitting import words
+from jaxposi.interfaces.adjustment.survey import Survey
+from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
 
-_MOST_LISTED = 4
+_OPTIONS = words.Options(
+    tables={table: f"--table {table}" for table in ("complete", "hits", "partial", "winners")},
+    centre="--center {}",
+    units="--prior-units {}",
+    prior="give --prior, or --weights and --scales",
+    factor="They were multiplied by {:.3g} in se_used; --table complete turns this off",
+)
 
 
 def report(*lines: str) -> None:
@@ -21,30 +27,37 @@ def report(*lines: str) -> None:
         print(line, file=sys.stderr)
 
 
+def describe_model(survey: Survey, given_prior: Prior | None, kind: str) -> list[str]:
+    """How the table came about, and the prior."""
+    found, lines = survey.found, []
+    if survey.inflation != 1:
+        lines.append(
+            f"The standard errors were multiplied by {survey.inflation:.4g}, the root of --inflation."
+        )
+    if survey.stated and isinstance(survey.stated.value, str):
+        lines.append(f"The column {survey.stated.value} gives each row's threshold.")
+    if given_prior is None:
+        return lines + found.lines(_OPTIONS)
+    if found.account.filter:
+        lines.append(words.table_story(found.account, found.known, _OPTIONS))
+    if found.se_factor != 1:
+        lines.append(
+            f"The spread of {words.narrow_z(found.se_factor)}. With a given prior they are left alone."
+        )
+    return [*lines, describe_prior(given_prior, kind, fitted=False)]
+
+
 def describe_prior(prior: Prior, kind: str, *, fitted: bool) -> str:
-    if not prior.is_proper:
+    if not prior.family.is_proper:
         return f"Prior: flat, with the {kind} kind."
     scale = "the z scale (effect / standard error)" if prior.units == "z" else "the effect scale"
-    start = f"Prior: {'fitted' if fitted else 'as given'}, on {scale}, with the {kind} kind"
-    if not isinstance(prior, NormalMixture) or prior.locs.any():
-        return f"{start}: {type(prior).__name__}."
-    weights, scales = prior.weights / prior.weights.sum(), prior.scales
-    if len(weights) <= _MOST_LISTED or not scales.any():
-        shape = ", ".join(
-            f"{weight:.1%} {f'with sd {sd:.3g}' if sd else 'exactly zero'}"
-            for weight, sd in zip(weights, scales, strict=True)
+    shape = type(prior).__name__
+    if isinstance(prior, CovariatePrior):
+        shape = f"it depends on {', '.join(term.name for term in prior.terms)}"
+    elif isinstance(prior, NormalMixture):
+        shape = (
+            "the sizes of the effects depend on se"
+            if prior.se_powers is not None
+            else words.mixture_story(prior)
         )
-    else:
-        sizes = _size_quantiles(weights, scales, [0.5, 0.95])
-        half, most = (f"within ±{size:.3g}" if size else "zero" for size in sizes)
-        shape = f"half of the effects are {half}, and 95% are {most}"
-    spread = np.sqrt(weights @ scales**2)
-    return f"{start}. It mixes zero-mean normals, with an overall sd of {spread:.3g}: {shape}."
-
-
-def _size_quantiles(weights: np.ndarray, scales: np.ndarray, shares: list[float]) -> np.ndarray:
-    """Quantiles of |β| under a mixture of zero-mean normals, to three digits."""
-    spread = scales > 0
-    sizes = np.geomspace(scales[spread].min() / 100, 3 * scales.max(), 1000)
-    below = weights[~spread].sum() + erf(sizes[:, None] / scales[spread] / np.sqrt(2)) @ weights[spread]
-    return np.interp(shares, below, sizes, left=0)
+    return f"Prior: {'fitted' if fitted else 'as given'}, on {scale}, with the {kind} kind: {shape}."

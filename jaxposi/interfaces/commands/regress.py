@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
     else:
         selection = Lasso(arguments.lasso * sigma, standardize=True)
         rule = f"The lasso on standardised columns, with a penalty of {arguments.lasso:g} σ"
-    prior = given_prior or _fitted_prior(design, sigma, units)
+    prior = given_prior or _fitted_prior(design, sigma, units or "z")
     report(*notes, f"{rule}, for σ = {sigma:.4g}.", describe_prior(prior, kind, fitted=given_prior is None))
 
     summary = regression(
@@ -71,5 +71,5 @@ def _fitted_prior(design: Design, sigma: float, units: str) -> NormalMixture:
             "leave some out with --exclude, or give --weights and --scales"
         )
     estimator = np.linalg.inv(design.columns) / (sigma if units == "z" else design.lengths[:, None])
-    fitted = fit(estimator @ design.response, sigma * np.linalg.norm(estimator, axis=1), units="effect")
+    fitted = fit(estimator @ design.response, sigma * np.linalg.norm(estimator, axis=1), None, "effect", 0.0)
     return NormalMixture(fitted.weights, fitted.scales, units=units)

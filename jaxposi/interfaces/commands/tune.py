@@ -3,14 +3,16 @@
 import math
 from argparse import Namespace
 
+from jaxposi.inference.fitting.fit import known_prior
 from jaxposi.inference.risks.tuning import tune
 from jaxposi.interfaces.commands.cache import padded
-from jaxposi.interfaces.commands.messages import describe_prior, report
+from jaxposi.interfaces.commands.messages import describe_model, describe_prior, report
 from jaxposi.interfaces.commands.tune_output import as_json, as_record, as_table, explanations
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.options.table import open_survey
 from jaxposi.interfaces.options.values import number_or_column
+from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
 from jaxposi.storage import save_prior
@@ -41,7 +43,11 @@ def run(arguments: Namespace) -> None:
 def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
     """The prior, the standard errors and the kind."""
     given_prior, units, kind = stated_prior(arguments)
-    if given_prior is not None and not given_prior.is_proper:
+    if isinstance(given_prior, CovariatePrior):
+        raise ValueError(
+            f"{arguments.prior} depends on covariates, but tune finds one threshold for all rows"
+        )
+    if given_prior is not None and not given_prior.family.is_proper:
         raise ValueError(
             "risk is not defined under a flat prior, which --kind fixed alone means; "
             "give --prior FILE.json, or --weights and --scales"
@@ -49,17 +55,25 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
     if arguments.file is None:
         if given_prior is None:
             raise ValueError("give a FILE to fit a prior to, or --prior FILE.json, or --weights and --scales")
+        if arguments.se is None and given_prior.family.requires_se():
+            raise ValueError(
+                "this prior depends on the standard errors: give their FILE, or one number as --se"
+            )
         se = number_or_column(arguments.se or "1")
         if isinstance(se, str) or not 0 < se < math.inf:
             raise ValueError(f"without a FILE, --se must be a positive number, not {arguments.se!r}")
         report(describe_prior(given_prior, kind, fitted=False), f"Standard error: {se:g}.")
         return given_prior, se, kind
-    with open_survey(arguments, units) as survey:
-        prior = given_prior or survey.fit()
+    # A fit on the z scale is first shown how the table came about, which takes every scale to tell.
+    is_on_effects = given_prior is None and units == "effect"
+    with open_survey(arguments, known_prior("effect" if is_on_effects else "auto")) as survey:
+        if given_prior is None and not is_on_effects:
+            survey = survey.on_z_scale()
+    prior = given_prior or survey.found.prior
     report(
         *survey.source.reader.describe(),
         f"Usable rows: {survey.rows:,}.",
-        *survey.describe(),
-        describe_prior(prior, kind, fitted=given_prior is None),
+        *describe_model(survey, given_prior, kind),
     )
-    return prior, survey.standard_errors() if units == "effect" else 1.0, kind
+    se_factor = 1.0 if given_prior else survey.found.se_factor
+    return prior, survey.standard_errors() * se_factor if prior.units == "effect" else 1.0, kind

@@ -10,7 +10,7 @@ _FORMATS = "text (plain or compressed), Parquet or xlsx; - for standard input"
 _EFFECT_KINDS = (
     "random (default): of many effects, some passed. fixed: each effect's data are seen only if they pass"
 )
-_EFFECT_UNITS = "a prior on the effect, or on effect/se (default: z if fitted, effect for --scales)"
+_EFFECT_UNITS = "a prior on the effect, or on effect/se (default: {} if fitted, effect for --scales)"
 
 
 def build_parser() -> ArgumentParser:
@@ -43,7 +43,8 @@ def _adjust(parser: ArgumentParser) -> None:
     )
     _plot(parser, "the prior over the data, and the adjusted estimates")
     _selection(parser, selects=True)
-    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS)
+    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS.format("learned"))
+    _effects(parser)
     _columns(parser, "the standard errors")
 
 
@@ -66,7 +67,7 @@ def _tune(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     _plot(parser, "the risk against the threshold")
     _selection(parser, selects=False)
-    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS, allows_flat=False)
+    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS.format("z"), allows_flat=False)
     _columns(parser, "the standard errors; without FILE, one number (default: 1)")
 
 
@@ -132,7 +133,7 @@ def _plot(parser: ArgumentParser, subject: str) -> None:
 def _selection(parser: ArgumentParser, *, selects: bool) -> None:
     otherwise = "it says which rows count as selected (default: p < 0.05)" if selects else "it is not used"
     group = parser.add_argument_group(
-        "selection", f"In a table of hits, a threshold describes the cut. Otherwise {otherwise}."
+        "selection", f"With --table hits, a threshold describes the cut. Otherwise {otherwise}."
     )
     add, own = group.add_mutually_exclusive_group().add_argument, "a number, or a column of thresholds"
     add("--threshold", metavar="Z", type=values.number_or_column, help=f"on b/se: {own}")
@@ -154,9 +155,45 @@ def _selection(parser: ArgumentParser, *, selects: bool) -> None:
     )
     add(
         "--table",
-        choices=("auto", "complete", "hits"),
+        choices=("auto", "complete", "hits", "partial", "winners"),
         default="auto",
-        help="whether FILE holds every result or only those that passed (default: auto)",
+        help="whether FILE holds every result, only those past a cut, those and some others, "
+        "or each group's best (default: auto)",
+    )
+    add("--min-effect", metavar="X", type=values.positive, help="FILE holds only rows with |estimate| ≥ X")
+    add(
+        "--inflation",
+        metavar="λ",
+        type=values.positive,
+        default=1.0,
+        help="multiply the standard errors by √λ, as in genomic control",
+    )
+
+
+def _effects(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "effects", "Values are on the scale of the results: a ratio's is its log."
+    ).add_argument
+    add("--center", metavar="X", type=values.finite, help="where the effects are centred (default: learned)")
+    add(
+        "--null",
+        metavar="X|center",
+        type=values.null,
+        default=0.0,
+        help="the effect that selected and lfsr are measured from (default: 0)",
+    )
+    add(
+        "--covariate",
+        metavar="COL",
+        action="append",
+        default=[],
+        help="numbers or labels that may move the effects' centre and scale; repeat it for more",
+    )
+    add(
+        "--family",
+        choices=("mixture", "normal"),
+        default="mixture",
+        help="of the fitted prior; normal is a meta-analysis (default: mixture)",
     )
 
 

@@ -3,14 +3,13 @@
 from argparse import Namespace
 from pathlib import Path
 
-from jaxposi.inference.fitting.fit import DEFAULT_UNITS
 from jaxposi.model.families import Flat, NormalMixture
 from jaxposi.model.priors import Prior
 from jaxposi.storage import load_prior
 
 
-def stated_prior(arguments: Namespace, scale_units: str = "effect") -> tuple[Prior | None, str, str]:
-    """The prior, or None if it is to be fitted; its units; and the kind.
+def stated_prior(arguments: Namespace, scale_units: str = "effect") -> tuple[Prior | None, str | None, str]:
+    """The prior, or None if it is to be fitted; its units, if they are settled; and the kind.
 
     `scale_units` are the default units of `--scales`.
     """
@@ -35,7 +34,7 @@ def stated_prior(arguments: Namespace, scale_units: str = "effect") -> tuple[Pri
     elif arguments.prior or arguments.kind == "fixed":
         prior = Flat(units="z")  # flat in either units, and quicker in these
     if prior is None:
-        return None, arguments.prior_units or DEFAULT_UNITS, "random"
-    if not prior.is_proper and arguments.kind == "random":
+        return None, arguments.prior_units, "random"
+    if not prior.family.is_proper and arguments.kind == "random":
         raise ValueError("effects cannot be drawn from a flat prior, so it needs --kind fixed")
-    return prior, prior.units, arguments.kind or ("random" if prior.is_proper else "fixed")
+    return prior, prior.units, arguments.kind or ("random" if prior.family.is_proper else "fixed")

@@ -1,27 +1,41 @@
 """The results table that the options name, read as they say."""
 
+import dataclasses
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from jaxposi.inference.fitting.search import Known
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.adjustment.survey import Survey, survey_table
+from jaxposi.interfaces.results.covariates import Covariate
 from jaxposi.interfaces.results.dialects import ALL_NAMES
 from jaxposi.interfaces.results.source import Source
+from jaxposi.interfaces.results.thresholds import find_p_thresholds
 from jaxposi.interfaces.tables.names import find_column
 from jaxposi.interfaces.tables.reading import open_table
 
+Covariates = Sequence[tuple[str, bool | None]]
+"""Each one's name, and whether it is numeric if that is settled."""
+
 
 @contextmanager
-def open_survey(arguments: Namespace, units: str) -> Iterator[Survey]:
-    """The table after a first pass, made for a prior in these units."""
+def open_survey(arguments: Namespace, known: Known, covariates: Covariates = ()) -> Iterator[Survey]:
+    """The table after a first pass. `known` is what the options say of the prior."""
+    if arguments.min_effect and arguments.table not in ("auto", "hits"):
+        raise ValueError(
+            f"--min-effect describes a table of hits, so it cannot go with --table {arguments.table}"
+        )
+    known = dataclasses.replace(known, table=arguments.table, least_effect=arguments.min_effect)
     stated = _stated_selection(arguments)
-    with open_source(arguments) as source:
-        yield survey_table(source, stated, arguments.side, arguments.table, units)
+    with open_source(arguments, covariates) as source:
+        if stated is None and source.thresholds is not None:
+            stated = Selection("both", source.table.columns[source.thresholds], is_p=True)
+        yield survey_table(source, stated, known, arguments.inflation)
 
 
 @contextmanager
-def open_source(arguments: Namespace) -> Iterator[Source]:
+def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[Source]:
     lower, upper = arguments.ci or (None, None)
     options = {
         "estimate": arguments.estimate,
@@ -36,11 +50,16 @@ def open_source(arguments: Namespace) -> Iterator[Source]:
     }
     named = {role: name for role, name in options.items() if isinstance(name, str)}
     with open_table(arguments.file, expected={*ALL_NAMES, *named.values()}, sheet=arguments.sheet) as table:
-        thresholds = None
+        is_open = arguments.threshold is None and arguments.p_threshold is None and arguments.side == "both"
+        thresholds = find_p_thresholds(table) if is_open else None
         for option, value in ("--threshold", arguments.threshold), ("--p-threshold", arguments.p_threshold):
             if isinstance(value, str):
                 thresholds = find_column(table.columns, value, option)
-        yield Source(table, named, None if "df" in named else arguments.df, thresholds)
+        found = [
+            Covariate(name, find_column(table.columns, name, "--covariate"), kind)
+            for name, kind in covariates
+        ]
+        yield Source(table, named, None if "df" in named else arguments.df, thresholds, found)
 
 
 def _stated_selection(arguments: Namespace) -> Selection | None:

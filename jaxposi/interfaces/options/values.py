@@ -23,6 +23,15 @@ def number_or_column(text: str) -> float | str:
         return text
 
 
+def finite(text: str) -> float:
+    return _checked(text, math.isfinite, "be finite")
+
+
+def null(text: str) -> float | None:
+    """None stands for the centre."""
+    return None if text in ("center", "centre") else finite(text)
+
+
 def fraction(text: str) -> float:
     return _checked(text, lambda value: 0 < value < 1, "lie strictly between 0 and 1")
 

@@ -1,98 +1,132 @@
 """A prior over the data that it should explain."""
 
+import itertools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxposi.inference.eager_arguments import eager_array
-from jaxposi.inference.fitting.likelihood import log_likelihood
+from jaxposi.inference.fitting.likelihood import log_marginals
 from jaxposi.inference.joint import adjusted_prior_logpdf
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.interfaces.plots.thinning import evenly_ranked
-from jaxposi.model.priors import Prior, check_prior
+from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
-from jaxposi.numerics.precision import Array, broadcast_shape, call_in_precision
+from jaxposi.numerics.precision import broadcast_shape
 
-_POINTS, _STAND_INS = 400, 128
+_POINTS, _TYPICAL_ROWS = 400, 128
+# Fewer rows can share a sign by chance.
+_FEWEST_OF_ONE_SIGN = 8
 
 
 def fitted_prior(
-    b: Any, prior: Prior, se: Any = 1.0, selection: Any = None, *, ax: Axes | None = None
+    b: Any, prior: Prior, se: Any = None, selection: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """A histogram of `z = b / se`, the density of z that the prior predicts, and the prior itself.
+    """A histogram of the rows, the density that the prior and the selection predict, and the prior itself.
 
     A prior fits if its prediction follows the histogram. The scale is logarithmic, since the tails
-    decide how much the selected rows shrink. Bad rows are left out.
+    decide how much the selected rows shrink. The axis is `z = b / se`, or b where the table was cut on
+    b or lies far from zero. Bad rows are left out.
 
     Args:
         b: The estimates.
-        prior: Any proper prior. It is drawn as the density of β / se.
+        prior: Any proper prior.
         se: The standard errors.
-        selection: The rule that every row passed, if the table holds only hits.
+        selection: The rule that every row passed, such as that of `diagnose`. If the rows all have one
+            sign, the prediction is of that sign too.
         ax: Where to draw.
     """
     check_prior(prior, "random", needs_proper="the density of the data")
     prior, rule = inputs.host_prior(prior), as_rule(0.0 if selection is None else selection)
-    b, se = eager_array(b, "b", finite=False), eager_array(se, "se", finite=False)
+    b, se = eager_array(b, "b", finite=False), eager_array(as_se(se, prior), "se", finite=False)
     rule = inputs.on_host(rule, "selection")
-    shape = broadcast_shape(b=b, se=se, selection=rule)
+    shape = broadcast_shape(b=b, se=se, selection=rule, prior=prior.row_parameters())
     with np.errstate(all="ignore"):
-        z = np.broadcast_to(b / se, shape)
-    rows = np.flatnonzero(np.isfinite(z) & np.isfinite(se) & (se > 0) & rule.is_valid())
+        rows = np.flatnonzero(
+            np.broadcast_to(np.isfinite(b / se) & np.isfinite(se) & (se > 0) & rule.is_valid(), shape)
+        )
     if not len(rows):
         raise ValueError("there is no row with a finite b and a positive se to draw")
-    z = z.flat[rows]
-    setting = inputs.take_rows((se if prior.units == "effect" else np.ones(()), rule), shape, rows)
-    if varying := [leaf for leaf in jax.tree.leaves(setting) if leaf.ndim]:
-        setting = inputs.take_rows(setting, z.shape, evenly_ranked(_STAND_INS, *varying))
-    se, rule = jax.tree.map(np.atleast_1d, setting)
+    b, setting = (
+        np.broadcast_to(b, shape).flat[rows],
+        inputs.take_rows((se, rule, prior.row_parameters()), shape, rows),
+    )
+    is_of_z, cuts = _axis(b, *setting[:2])
+    values = b / setting[0] if is_of_z else b
+    sign = (int(b.min() >= 0) - int(b.max() <= 0)) * (len(b) >= _FEWEST_OF_ONE_SIGN)
+    edges = _edges(values, cuts, sign, is_of_z)
 
-    edges = _edges(z, rule)
-    counts, one_row = np.histogram(z, edges)[0], 1 / (len(z) * (edges[1] - edges[0]))
+    if varying := [leaf for leaf in jax.tree.leaves(setting) if leaf.ndim]:
+        setting = inputs.take_rows(setting, b.shape, evenly_ranked(_TYPICAL_ROWS, *varying))
+    se, rule, parameters = setting
+    first = prior.with_row_parameters(*(np.ravel(parameter)[0] for parameter in parameters))
+    prior, unit = prior.with_row_parameters(*parameters), np.atleast_1d(se if is_of_z else 1.0)
     x = np.linspace(edges[0], edges[-1], _POINTS)[:, None]
-    predicted = np.exp(call_in_precision(_log_marginal, x * se, se, rule, prior)) * se * rule.contains(x)
-    effects = np.exp(adjusted_prior_logpdf(x * se, 0.0, prior, se, kind="fixed")) * se
+    # A two-sided rule beside rows of one sign means that the other sign was turned or dropped.
+    sides = (1, -1) if sign and selection is not None else (1,)
+    predicted = sum(
+        np.exp(log_marginals(side * x * unit, prior, se, rule)) * unit * rule.contains(side * x * unit / se)
+        for side in sides
+    ).mean(1)  # type: ignore[union-attr]
+    effects = (np.exp(adjusted_prior_logpdf(x * unit, 0.0, prior, se, kind="fixed")) * unit).mean(1)
 
     ax = canvas.axes_or_new(ax)
-    beyond = len(z) - counts.sum()
-    label = f"data ({100 * beyond / len(z):.2g}% beyond the axis)" if beyond else "data"
-    ax.stairs(counts * one_row, edges, fill=True, color=canvas.PALE, label=label)
-    ax.plot(x, predicted.mean(1), color=canvas.BLUE, label="predicted by the prior")
-    ax.plot(x, effects.mean(1), "--", color=canvas.RED, label=_prior_label(prior))
-    peak = max(counts.max() * one_row, np.nanmax(predicted.mean(1), initial=0), one_row)
-    bottom = min(one_row * np.min(counts, where=counts > 0, initial=len(z)) / 4, 3e-3)
+    counts = np.histogram(values, edges)[0]
+    heights, beyond = counts / (len(b) * np.diff(edges)), len(b) - counts.sum()
+    label = f"data ({100 * beyond / len(b):.2g}% beyond the axis)" if beyond else "data"
+    ax.stairs(heights, edges, fill=True, color=canvas.PALE, label=label)
+    ax.plot(x, predicted, color=canvas.BLUE, label="predicted by the prior")
+    ax.plot(x, effects, "--", color=canvas.RED, label=_prior_label(first, "β / se" if is_of_z else "β"))
+    peak = max(heights.max(), np.nanmax(predicted, initial=0), 1 / np.ptp(edges))
+    bottom = min(np.min(heights, where=counts > 0, initial=peak) / 4, peak / 100)
     # The top quarter is left for the legend.
     ax.set(xlim=(edges[0], edges[-1]), ylim=(bottom, peak * (peak / bottom) ** 0.35), yscale="log")
-    return canvas.finish(ax, "z = b / se", "density", loc="upper left")
+    return canvas.finish(ax, "z = b / se" if is_of_z else "estimate b", "density", loc="upper left")
 
 
-@jax.jit
-def _log_marginal(b: Array, se: Array, rule: Rule, prior: Prior) -> Array:
-    """Each term of `log_likelihood`, before they are summed."""
-    shape = broadcast_shape(b=b, se=se, selection=rule)
-    flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), (b, se, rule))
-    return jax.vmap(lambda b, se, rule: log_likelihood(b, prior, se, rule))(*flat).reshape(shape)
+def _axis(b: np.ndarray, se: np.ndarray, rule: Rule) -> tuple[bool, list[float]]:
+    """Whether to draw z and not b, and the cuts on that axis that many rows share."""
+
+    def shared(unit: np.ndarray | float) -> list[float]:
+        bounds = [np.sort(np.ravel(bound * unit)) for bound in rule.bends()] if rule.intervals() else []
+        ends = [(each, end) for each in bounds for end in (each[0], each[-1]) if 0 < abs(end) < np.inf]
+        return [
+            float(end)
+            for each, end in ends
+            if np.isclose(each, end, atol=0).sum() > max(len(each) / 4, len(each) > 1)
+        ]
+
+    on_z, on_b = shared(1.0), shared(se)
+    lower, middle, upper = np.quantile(b, [0.1, 0.5, 0.9])
+    is_far = len(b) >= _FEWEST_OF_ONE_SIGN and upper - lower < abs(middle) / 2
+    return (False, on_b) if not on_z and (on_b or is_far) else (True, on_z)
 
 
-def _edges(z: np.ndarray, rule: Rule) -> np.ndarray:
-    """Bins around zero that a few extreme rows do not stretch. A lone threshold falls on an edge."""
-    size = np.abs(z)
-    reach = max(4, min(size.max(), max(12, 2 * np.quantile(size, 0.99, method="lower"))))
-    width = reach / np.clip(2 * len(z) ** (1 / 3), 8, 60)
-    cuts = np.unique(np.abs(np.concatenate([np.ravel(bound) for bound in rule.bounds()])))
-    cuts = cuts[(cuts > width / 2) & np.isfinite(cuts)]
-    if len(cuts) == 1:
-        width = cuts[0] / np.ceil(cuts[0] / width)
-    bins = int(reach / width) + 1
-    return width * np.arange(-bins, bins + 1)
+def _edges(values: np.ndarray, cuts: list[float], sign: int, is_of_z: bool) -> np.ndarray:
+    """Bins that a few extreme rows do not stretch, with an edge at each cut."""
+    middle = 0.0 if is_of_z or cuts else np.median(values)
+    size = np.abs(values - middle)
+    usual = 2 * np.quantile(size, 0.99, method="lower")
+    reach = 1.05 * (
+        max(4, min(size.max(), max(12, usual))) if is_of_z else min(size.max(), usual) or abs(middle) / 10
+    )
+    low, high = (middle - reach, middle + reach) if middle else (-reach * (sign <= 0), reach * (sign >= 0))
+    width = reach / np.clip(2 * len(values) ** (1 / 3), 8, 60)
+    marks = [low]
+    for cut in sorted(cuts):
+        if marks[-1] + width / 4 < cut < high - width / 4:
+            marks.append(cut)
+    stretches = itertools.pairwise([*marks, high])
+    return np.unique(
+        np.concatenate([np.linspace(*ends, int(np.ceil(np.ptp(ends) / width)) + 1) for ends in stretches])
+    )
 
 
-def _prior_label(prior: Prior) -> str:
+def _prior_label(prior: Prior, subject: str) -> str:
     pieces = inputs.host_pieces(prior)
-    if not (mass := pieces.weight[pieces.scale == 0].sum()):
-        return "prior on β / se"
+    if (mass := pieces.weight[pieces.scale == 0].sum()) < 1e-3:
+        return f"prior on {subject}"
     place = "in point masses" if pieces.loc[pieces.scale == 0].any() else "at zero"
-    return f"prior on β / se,\nplus {100 * mass:.3g}% {place}"
+    return f"prior on {subject},\nplus {100 * mass:.3g}% {place}"

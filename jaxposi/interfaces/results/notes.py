@@ -28,7 +28,7 @@ NOTES = {
     Note.NO_SE: "standard error is missing or not a number",
     Note.ZERO_SE: "standard error is 0 as printed, so this may be the strongest hit",
     Note.BAD_SE: "standard error is not positive and finite",
-    Note.ROUGH: "known only roughly; with a p-value of 0 or below a bound, it may be the strongest hit",
+    Note.ROUGH: "known only roughly, so se is estimated; at p = 0 or a bound, it may be the strongest hit",
     Note.NO_DF: "degrees of freedom are missing or not positive",
     Note.NO_THRESHOLD: "threshold is missing or not a number",
     Note.NOT_SELECTED: "not selected",

@@ -1,34 +1,31 @@
 """Passes over a results table, one batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from jaxposi.interfaces.results.covariates import Covariate, read_covariates
 from jaxposi.interfaces.results.estimates import EstimateReader, Estimates
 from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats, numbers
 from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.table import Table
+from jaxposi.model.covariates import Columns
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 class Batch(NamedTuple):
-    """Some rows: their cells, their estimates, and their thresholds if a column holds those."""
+    """Some rows: their cells, their estimates, their thresholds if a column holds those, and covariates."""
 
     cells: pa.RecordBatch
     estimates: Estimates
     thresholds: Floats | None
-
-    def usable(self) -> tuple[Floats, Floats, Floats | None]:
-        """The estimate, standard error and threshold of each row that can be used."""
-        b, se, _, note, _ = self.estimates
-        rows = note == Note.NONE
-        return b[rows], se[rows], None if self.thresholds is None else self.thresholds[rows]
+    covariates: Columns
 
 
 class Source:
@@ -39,15 +36,29 @@ class Source:
         named: The columns that the user named, by role.
         df: The degrees of freedom that the user gave, if any.
         thresholds: The position of a column that holds each row's threshold, if any.
+        covariates: The columns that the prior depends on.
     """
 
-    def __init__(self, table: Table, named: dict[str, str], df: float | None, thresholds: int | None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        named: dict[str, str],
+        df: float | None,
+        thresholds: int | None,
+        covariates: Sequence[Covariate] = (),
+    ) -> None:
         sample = next(table.batches(), None)
         if sample is None:
             raise ValueError("the table has a header but no rows")
         self.table = table
         self.reader = EstimateReader(table, sample, named, df)
-        self._thresholds = thresholds
+        self.thresholds = thresholds
+        self._covariates = [each.settled(sample, self.reader.fields.decimal_mark) for each in covariates]
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether the rows are more than test statistics."""
+        return self.reader.fields.source is not None
 
     def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:
         """One pass, with a progress bar on a terminal."""
@@ -55,7 +66,8 @@ class Source:
             yield from ahead(self._batches(all_columns, bar))
 
     def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
-        needed = {0, *self.reader.fields.position.values(), self._thresholds or 0}
+        needed = {0, *self.reader.fields.position.values(), self.thresholds or 0}
+        needed |= {each.position for each in self._covariates}
         positions = range(len(self.table.schema)) if all_columns else sorted(needed)
         earlier = 0.0
         for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
@@ -66,8 +78,10 @@ class Source:
                 estimates.note[-1] = Note.TOTALS
             earlier += b.sum()
             thresholds = None
-            if self._thresholds is not None:
-                name = self.table.columns[self._thresholds]
-                thresholds = numbers(columns[self._thresholds], name, self.reader.fields.decimal_mark)
-                estimates.note[np.isnan(thresholds) & (estimates.note == 0)] = Note.NO_THRESHOLD
-            yield Batch(cells, estimates, thresholds)
+            if self.thresholds is not None:
+                name = self.table.columns[self.thresholds]
+                thresholds = numbers(columns[self.thresholds], name, self.reader.fields.decimal_mark)
+                is_usable = (estimates.note == Note.NONE) | (estimates.note == Note.ROUGH)
+                estimates.note[np.isnan(thresholds) & is_usable] = Note.NO_THRESHOLD
+            covariates = read_covariates(self._covariates, columns, self.reader.fields.decimal_mark)
+            yield Batch(cells, estimates, thresholds, covariates)

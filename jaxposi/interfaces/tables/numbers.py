@@ -39,6 +39,10 @@ def numbers(column: pa.Array | pa.ChunkedArray, name: str, decimal_mark: str | N
     return _floats(_standard_spelling(column, name, decimal_mark))
 
 
+def is_missing(text: pa.Array) -> pa.Array:
+    return pc.is_in(text.fill_null(""), _MISSING)
+
+
 def logarithms(column: pa.Array, name: str, decimal_mark: str | None = None) -> Floats:
     """The natural logarithms of the cells, also of those like `1e-400` that float64 cannot hold."""
     values = numbers(column, name, decimal_mark)

@@ -1,0 +1,158 @@
+"""The weights and the few other numbers under which one account best explains a table."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from jaxposi.inference.fitting.accounts import (
+    Account,
+    Components,
+    Densities,
+    Shifts,
+    densities,
+    grid_of_components,
+)
+from jaxposi.inference.fitting.observed import Observed
+from jaxposi.inference.fitting.weights import best_weights
+from jaxposi.numerics.precision import Array
+
+PSEUDO_ROWS = 2.0
+"""The worth of the penalty, which is spread evenly, so that a small table never gives a point mass."""
+
+# Tolerances, in log likelihood.
+SEARCHING, FINAL = 1e-3, 1e-10
+_MOST_ROUNDS = 30
+_NO_SHIFTS = Shifts()
+
+
+class Fitted(NamedTuple):
+    """An account with its numbers found.
+
+    Attributes:
+        score: The penalised log likelihood.
+        counts: How many rows each cell and node is expected to hold.
+        log_density: Of each one's z.
+    """
+
+    account: Account
+    components: Components
+    weights: Array
+    score: float
+    counts: Array
+    log_density: Array
+
+    @property
+    def penalty(self) -> float:
+        """The part of the score that is not likelihood. It is zero for equal weights."""
+        return PSEUDO_ROWS * float(np.log(len(self.weights) * self.weights).mean())
+
+
+def fit_weights(
+    account: Account,
+    components: Components,
+    observed: Observed,
+    tolerance: float,
+    *,
+    start: Fitted | None = None,
+    shifts: Shifts = _NO_SHIFTS,
+    extra_rows: Array = 0.0,
+) -> Fitted:
+    """The best weights, with all else held. `extra_rows` adds pseudo-rows to some components."""
+    size = len(components.scale)
+    pseudo_rows = np.full(size, PSEUDO_ROWS / size) + extra_rows
+    matrices: Densities = densities(account, components, observed.cells, observed.log_unit, shifts)
+    weights = start.weights if start and len(start.weights) == size else None
+    counts = observed.cells.rows
+    if len(observed.rough.rows):
+        guess = np.full(size, 1 / size) if weights is None else weights
+        counts = observed.log_likelihood(matrices.log_density(guess))[1]
+    score = -math.inf
+    # Rough rows are shared out among their nodes by the EM algorithm.
+    for _ in range(_MOST_ROUNDS):
+        weights = best_weights(counts, *matrices[:2], pseudo_rows, tolerance, weights)
+        log_density, previous = matrices.log_density(weights), score
+        score, counts = observed.log_likelihood(log_density)
+        score += pseudo_rows @ np.log(size * weights)
+        if not len(observed.rough.rows) or score - previous < max(10 * tolerance, 1e-4):
+            break
+    return Fitted(account, components, weights, score, counts, log_density)
+
+
+def free_numbers(account: Account, unit: float) -> tuple[Array, Array]:
+    """The numbers to be fitted, free of units, and the range of each."""
+    known = {
+        "centre": (account.centre / unit, (-np.inf, np.inf)),
+        "variance": (account.variance, (0, np.inf)),
+        # It starts at the spread of most rows. Far below that, it would fit only the narrowest.
+        "se_factor": (account.se_factor, (0.85 * account.se_factor, account.se_factor)),
+    }
+    listed = [known[name] for name in account.free]
+    if account.filter:
+        listed += [(value, account.filter.free_range) for value in account.filter.free]
+    return np.array([value for value, _ in listed]), np.reshape([limits for _, limits in listed], (-1, 2))
+
+
+def with_numbers(account: Account, numbers: Array, unit: float) -> Account:
+    changes: dict[str, object] = {
+        name: float(value) * (unit if name == "centre" else 1)
+        for name, value in zip(account.free, numbers, strict=False)
+    }
+    if account.filter:
+        changes["filter"] = dataclasses.replace(account.filter, free=tuple(numbers[len(account.free) :]))
+    return account.changed(**changes)
+
+
+def row_slopes(fitted: Fitted, observed: Observed, shifts: Shifts = _NO_SHIFTS) -> Array:
+    """The derivative of each cell's log density in each free number, with the weights held."""
+    unit = math.exp(observed.log_unit)
+    numbers, _ = free_numbers(fitted.account, unit)
+    slopes = np.empty((len(numbers), len(fitted.counts)))
+    for slope, step in zip(slopes, np.diag(1e-6 + 1e-10 * abs(numbers)), strict=True):
+        moved = with_numbers(fitted.account, numbers + step, unit)
+        matrices = densities(moved, fitted.components, observed.cells, observed.log_unit, shifts)
+        slope[:] = (matrices.log_density(fitted.weights) - fitted.log_density) / step.sum()
+    return slopes
+
+
+def fit_account(
+    account: Account, observed: Observed, components: Components | None = None, extra_rows: Array = 0.0
+) -> Fitted:
+    """Searches the free numbers, and solves for the weights at each try.
+
+    At the best weights the score is flat in them, so its slope in another number is that with them held.
+    """
+    unit = math.exp(observed.log_unit)
+    components = components or grid_of_components(account, observed.typical, observed.log_unit, _NO_SHIFTS)
+    best = fit_weights(account, components, observed, SEARCHING, extra_rows=extra_rows)
+    origin, limits = free_numbers(account, unit)
+    if not len(origin):
+        return best
+    first, slopes = best, row_slopes(best, observed)
+    # In steps of about a standard error, the search needs few tries and one tolerance.
+    step = np.minimum((slopes**2 @ best.counts + 1e-12) ** -0.5, 1 + abs(origin))
+
+    def loss(x: Array) -> tuple[float, Array]:
+        nonlocal best
+        if not x.any():
+            return 0.0, -step * (slopes @ first.counts)
+        moved = with_numbers(account, origin + step * x, unit)
+        fitted = fit_weights(moved, components, observed, SEARCHING, start=best, extra_rows=extra_rows)
+        best = max(best, fitted, key=lambda each: each.score)
+        return first.score - fitted.score, -step * (row_slopes(fitted, observed) @ fitted.counts)
+
+    # One normal is cheap to fit, and its numbers are reported to many digits.
+    options = {"gtol": 1e-5, "ftol": 0} if account.shape == "normal" else {"gtol": 0.15, "maxfun": 15}
+    bounds = (limits - origin[:, None]) / step[:, None]
+    minimize(loss, np.zeros(len(origin)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return best
+
+
+def gain_from_skew(fitted: Fitted, observed: Observed) -> float:
+    """The log likelihood that is lost if each shifted component shares its weight with its mirror image."""
+    weights, loc = fitted.weights.copy(), fitted.components.loc
+    weights[loc > 0] = weights[loc < 0] = (weights[loc > 0] + weights[loc < 0]) / 2
+    matrices = densities(fitted.account, fitted.components, observed.cells, observed.log_unit, _NO_SHIFTS)
+    return fitted.counts @ (fitted.log_density - matrices.log_density(weights))

@@ -1,0 +1,201 @@
+"""Which account of a table won, and the prior that follows."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
+
+from jaxposi.inference.fitting import words
+from jaxposi.inference.fitting.accounts import Account, Shifts
+from jaxposi.inference.fitting.covariate_bases import basis
+from jaxposi.inference.fitting.covariate_fit import CovariateFit, fit_covariates
+from jaxposi.inference.fitting.mixtures import Mixture, blend, final_mixture
+from jaxposi.inference.fitting.observed import Observed
+from jaxposi.inference.fitting.search import Known, Ranked, null_radius, rank_accounts
+from jaxposi.model.covariates import CovariatePrior
+from jaxposi.model.families import NormalMixture
+from jaxposi.model.rules import Rule
+from jaxposi.numerics.precision import Array
+
+# Accounts are compared on this many cells, or on more if a given rule adds two axes to them.
+_SEARCH_CELLS = 800
+# A rival is allowed for if it is this probable, and moves the top rows by this many posterior sds.
+_LEAST_PROBABILITY, _LEAST_DISAGREEMENT = 0.1, 0.25
+_MOST_RIVALS = 2
+_TOO_FEW_ROWS = 20
+
+
+class Alternative(NamedTuple):
+    """An account that fits about as well as the best, and gives other estimates.
+
+    Attributes:
+        description: In plain words.
+        probability: Its posterior probability among the accounts that were tried.
+    """
+
+    description: str
+    probability: float
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """How a table most likely came about, as `diagnose` returns it. Print it for the story in words.
+
+    Attributes:
+        prior: What `fit` returns. It allows for the `alternatives` too.
+        selection: The rule that the rows passed, or None for a complete table.
+        se_factor: What the standard errors must be multiplied by to go with the prior. Usually 1.
+    """
+
+    prior: NormalMixture | CovariatePrior
+    selection: Rule | None
+    se_factor: float
+    account: Account
+    rivals: tuple[tuple[Account, float], ...]
+    rows: float
+    typical_se: float
+    known: Known
+
+    @property
+    def alternatives(self) -> tuple[Alternative, ...]:
+        """The accounts that fit about as well and disagree. Usually there are none."""
+        return tuple(
+            Alternative(words.contrast(rival, self.account), chance) for rival, chance in self.rivals
+        )
+
+    def lines(self, options: words.Options) -> list[str]:
+        """The story, a fact to a line, naming the `options` that would overrule it."""
+        lines = [words.table_story(self.account, self.known, options)]
+        if self.se_factor != 1:
+            lines.append(words.factor_story(self.se_factor, options))
+        lines += words.prior_story(self.prior, self.account, self.typical_se)
+        for rival, chance in self.rivals:
+            lines.append(words.rival_story(rival, chance, self.account, options))
+        if self.rows < _TOO_FEW_ROWS:
+            lines.append(words.small_table_story(self.rows, options))
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines(words.IN_PYTHON))
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def diagnose_rows(
+    observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None], has_se: bool
+) -> Diagnosis:
+    """`levels` are those of `Bins`. The selection is left for the caller, who may hold each row's se."""
+    # On matrices this small, threads mostly wait for each other: ten times as long on a busy machine.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return _diagnose(observed, known, levels, has_se)
+
+
+def _diagnose(
+    observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None], has_se: bool
+) -> Diagnosis:
+    coarse = observed.coarse(_SEARCH_CELLS * (1 + 2 * len(observed.exact.limits)))
+    ranking, unit = rank_accounts(coarse, known), math.exp(observed.log_unit)
+    on_z = not has_se and known.power != 0
+    as_prior = functools.partial(Mixture.as_prior, on_z=on_z, has_se=has_se, radius=null_radius(observed))
+    prior: NormalMixture | CovariatePrior
+    with_covariates = _with_covariates(ranking, observed, known, levels) if levels else None
+    if with_covariates and any(term.locs.any() or term.log_scales.any() for term in with_covariates.terms):
+        fitted, terms, shifts = with_covariates
+        account, rivals = fitted.account, []
+        mixture = final_mixture(fitted, observed.unweighted(), coarse, known.null, shifts)
+        is_moved = bool(account.centre) or any(term.locs.any() for term in terms)
+        mixture = mixture._replace(locs=mixture.locs - account.centre)
+        prior = CovariatePrior(as_prior(mixture, is_moved=is_moved), account.centre, terms)
+    else:
+        (best, _), *rivals = contenders = _contenders(ranking, coarse)
+        account = best.fitted.account
+        mixtures = [
+            final_mixture(each.fitted, observed, coarse, known.null, Shifts()) for each, _ in contenders
+        ]
+        mixture = blend(
+            mixtures, _log_shares(mixtures, [chance for _, chance in contenders], coarse, account)
+        )
+        prior = as_prior(mixture)
+        if with_covariates:
+            prior = CovariatePrior(prior, 0.0, with_covariates.terms)
+    others = tuple((each.fitted.account, chance) for each, chance in rivals)
+    return Diagnosis(
+        prior, None, account.se_factor, account, others, observed.rows, unit * account.se_factor, known
+    )
+
+
+def _top_posteriors(mixture: Mixture, coarse: Observed, account: Account) -> tuple[Array, ...]:
+    """The share of each cell among the tenth with the largest |z|, and what `Mixture.posteriors` gives."""
+    cells = coarse.typical
+    top = cells.take(abs(cells.z) >= cells.quantile(abs(cells.z), 0.9) * (1 - 1e-9))
+    return top.rows / top.rows.sum(), *mixture.posteriors(top, account.se_factor)
+
+
+def _contenders(ranking: list[Ranked], coarse: Observed) -> list[tuple[Ranked, float]]:
+    """The best account and its rivals. Each has the probability of all those that agree with it."""
+    best, unit = ranking[0].fitted.account, math.exp(coarse.log_unit)
+    # One prior cannot serve two sets of standard errors.
+    ranking = [
+        each for each in ranking if each is ranking[0] or each.fitted.account.se_factor == best.se_factor == 1
+    ]
+    groups: list[tuple[Ranked, Array, Array]] = []
+    chances: list[float] = []
+    for each, chance in zip(ranking, softmax([each.merit for each in ranking]), strict=True):
+        if chance < _LEAST_PROBABILITY / 5 and groups:
+            break
+        shares, _, mean, sd = _top_posteriors(Mixture.of(each.fitted, unit), coarse, best)
+        gaps = [shares @ ((mean - other) ** 2 / (sd * other_sd + 1e-4)) for _, other, other_sd in groups]
+        if gaps and min(gaps) < _LEAST_DISAGREEMENT**2:
+            chances[int(np.argmin(gaps))] += chance
+        else:
+            groups.append((each, mean, sd))
+            chances.append(chance)
+    first, *rest = [(each, float(chance)) for (each, _, _), chance in zip(groups, chances, strict=True)]
+    rest = sorted((pair for pair in rest if pair[1] >= _LEAST_PROBABILITY), key=lambda pair: -pair[1])
+    return [first, *rest[:_MOST_RIVALS]]
+
+
+def _log_shares(mixtures: list[Mixture], chances: list[float], coarse: Observed, best: Account) -> Array:
+    """Shares of a blended prior under which the top rows' posteriors weigh the accounts by their chances.
+
+    An account with a filter expects such rows to be rare, and so needs a larger share to be heard.
+    """
+    posteriors = (_top_posteriors(mixture, coarse, best) for mixture in mixtures)
+    return np.log(chances) - [shares @ log_marginal for shares, log_marginal, _, _ in posteriors]
+
+
+def _with_covariates(
+    ranking: list[Ranked], observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None]
+) -> CovariateFit:
+    """Covariates can explain what looked like a filter, skew or a dependence on se, so those are retried."""
+    observed = observed.unweighted()
+    cells, best = observed.cells, ranking[0].fitted.account
+    bases = [
+        basis(name, codes, values, cells)
+        for (name, codes), values in zip(levels.items(), cells.covariates, strict=True)
+    ]
+    plain = [
+        each
+        for each in ranking
+        if each.fitted.account.shape in ("symmetric", "normal") and not any(each.fitted.account.powers)
+    ]
+    same_filter = [each for each in plain if type(each.fitted.account.filter) is type(best.filter)]
+    complete = [each for each in plain if each.fitted.account.filter is None]
+    centred = [each for each in complete if each.fitted.account.centre]
+    # Skew about zero can absorb an offset that the nulls share, and here only a centre would move them.
+    leader = next(
+        each for each in ranking if each.fitted.account.shape != "skewed" or each.fitted.account.centre
+    )
+    fits = []
+    for each in {id(each): each for each in [leader, *same_filter[:1], *complete[:1], *centred[:1]]}.values():
+        found = fit_covariates(each.fitted.account, observed, bases, known.centre is None)
+        fits.append((found.fitted.score - (each.fitted.score - each.merit), found))
+    return max(fits, key=lambda pair: pair[0])[1]

@@ -1,0 +1,73 @@
+"""Which rows count as selected, and the rule that each is known to have passed."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxposi.inference.fitting.filters import Best, Cut, Interval, Rounded
+from jaxposi.interfaces.adjustment.rows import Rows
+from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.adjustment.survey import Survey
+from jaxposi.model.rules import Rule
+from jaxposi.numerics.precision import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Passing:
+    """A selection, in a table that may have been filtered already.
+
+    Attributes:
+        selection: The threshold.
+        reason: Why rows are selected, in words.
+        is_cut: Whether every row is known to have passed, whatever its rounded numbers say.
+        least_effect: The cut on |b| that the rows also passed.
+        inflation: What the standard errors were multiplied by after the table was cut.
+        winners: The rule in a table of winners, which then replaces the threshold.
+    """
+
+    selection: Selection
+    reason: str
+    is_cut: bool = False
+    least_effect: float = 0.0
+    inflation: float = 1.0
+    winners: Rule | None = None
+
+    def passes(self, rows: Rows) -> Array:
+        return np.ones(len(rows.index), bool) if self.is_cut else self.selection.passes(rows)
+
+    def implies(self, other: Selection) -> bool:
+        if isinstance(other.value, str) or isinstance(self.selection.value, str):
+            return other == self.selection
+        return bool(other.thresholds() <= self.selection.thresholds() / self.inflation * (1 + 1e-9))
+
+    def rule(self, rows: Rows) -> Rule:
+        """For rows that pass. One that seems to fall short has its own strength as its threshold."""
+        if self.winners:
+            return self.winners
+        thresholds = self.selection.thresholds(rows.thresholds) / self.inflation
+        thresholds = thresholds[:, None] if thresholds.ndim else thresholds
+        if self.least_effect:
+            thresholds = np.maximum(thresholds, self.least_effect / rows.se)
+        strength = self.selection.strength(rows.b / rows.se)
+        return self.selection.rule(
+            np.minimum(thresholds, strength) if (strength <= thresholds).any() else thresholds
+        )
+
+
+def own_cut(survey: Survey, side: str) -> Passing | None:
+    """What every row of a table of hits or of winners has passed, if that lies on the side asked for."""
+    found, stated, reason = survey.found.account.filter, survey.stated, "since every usable row is a hit"
+    if isinstance(found, Interval) and stated:
+        return Passing(stated, reason, True, survey.found.known.least_effect or 0.0, survey.inflation)
+    z = survey.observed.typical.z
+    if side != "both" and (Selection(side, 0.0).strength(z) < 0).any():
+        return None
+    if isinstance(found, Best):
+        return Passing(
+            Selection(side, 0.0), "since every usable row is a winner", True, winners=found.rule(1.0)
+        )
+    if isinstance(found, Rounded):
+        return Passing(Selection(side, found.cut), reason, True)
+    if isinstance(found, Cut) and (found.z or found.effect):
+        return Passing(Selection(side, found.z), reason, True, found.effect)
+    return None
