@@ -18,7 +18,7 @@ from jaxposi.inference.risks.risk import Risk, risk
 from jaxposi.inference.risks.tuning import Tuning, tune
 from jaxposi.inference.simulation import simulate
 from jaxposi.model.affine import Affine
-from jaxposi.model.column_rules import Lasso, Screen
+from jaxposi.model.column_rules import Columns, Lasso, Screen, Stepwise
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.custom_prior import CustomPrior
 from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
@@ -35,6 +35,7 @@ __all__ = [
     "Below",
     "BestOf",
     "Between",
+    "Columns",
     "ConvergenceError",
     "CovariatePrior",
     "CustomPrior",
@@ -53,6 +54,7 @@ __all__ = [
     "Rule",
     "Screen",
     "Steps",
+    "Stepwise",
     "StudentT",
     "Tuning",
     "adjusted_prior_logpdf",

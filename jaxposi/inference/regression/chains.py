@@ -1,20 +1,26 @@
 """Setting up the chains, and advancing them a round at a time."""
 
+import itertools
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxposi.inference.regression import moves
+from jaxposi.inference.regression.compilation import quick_jit
 from jaxposi.inference.regression.constraints import Constraints
 from jaxposi.inference.regression.design import Design
-from jaxposi.inference.regression.labelled_prior import with_labels
-from jaxposi.inference.regression.moves import State, Target
+from jaxposi.inference.regression.labelled_prior import host_pieces, with_labels
+from jaxposi.inference.regression.moves import Noise, State, Target
+from jaxposi.inference.regression.sampling import CHAINS, ROUND_LENGTH, Round
+from jaxposi.model.column_rules import forward_path
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
 
-CHAINS, ROUND_LENGTH = 16, 16
-_LARGEST_BLOCK, _NEIGHBOURS = 128, 3
+_WARM_UP_RATES = (1.0, 0.5, 0.3, 0.2, 0.1, 0.05)
+_LARGEST_BLOCK, _NEIGHBOURS = 64, 3
 _ACCEPTANCE, _LONGEST_STEP = 0.75, 0.6
 
 
@@ -29,18 +35,20 @@ def _neighbours(columns: np.ndarray) -> np.ndarray:
     return np.concatenate(found)
 
 
+def _strongest(design: Design) -> np.ndarray:
+    """The first columns of forward selection, and then those most correlated with y."""
+    path = itertools.islice(forward_path(design.columns, design.response), _LARGEST_BLOCK // 2)
+    strength = np.abs(design.response @ design.columns)
+    strength[[column for column, _ in path]] = np.inf
+    return np.argsort(-strength)[:_LARGEST_BLOCK]
+
+
 def make_target(
-    design: Design,
-    selected: np.ndarray,
-    prior: Prior,
-    event: Constraints | None,
-    sigma: float,
-    is_known: bool,
+    design: Design, prior: Prior, event: Constraints | None, sigma: float, is_known: bool
 ) -> Target:
     """`sigma` is the known σ, or else the estimate that the response is measured in."""
-    size, on_z = len(selected), prior.units == "z" and prior.is_proper
-    order = np.lexsort([-np.abs(design.response @ design.columns), ~selected])
-    block = np.arange(size) if event is not None else order[:_LARGEST_BLOCK]
+    size, on_z = len(design.lengths), prior.units == "z" and prior.is_proper
+    block = np.arange(size) if event is not None or size <= _LARGEST_BLOCK else _strongest(design)
     information = (
         design.columns[:, block].T @ design.columns[:, block] if event is None else event.information()
     )
@@ -61,14 +69,14 @@ def make_target(
     )
 
 
-def starting_states(rng: np.random.Generator, target: Target, prior: Prior) -> State:
+def _starting_states(rng: np.random.Generator, target: Target, prior: Prior) -> State:
     """Dispersed starts: ridge fits to noisy copies of the response, from loose to tightly shrunk."""
     rank, mixture = len(target.response), target.prior
     squares = np.sum(target.columns**2, axis=0)
     ridge = np.geomspace(1e-4, 1, CHAINS)[:, None] / (1 + np.sum(target.response**2) / rank / 10)
     beta = (target.response + rng.standard_normal((CHAINS, rank))) / (squares + ridge) @ target.columns.T
 
-    pieces = jax.tree.map(np.asarray, prior.pieces(jnp.zeros(())))
+    pieces = host_pieces(prior)
     label = np.argmax(mixture.scales)
     if mixture.scales[label] == 0:
         beta[:] = mixture.locs[label] * target.prior_units
@@ -84,22 +92,36 @@ def starting_states(rng: np.random.Generator, target: Target, prior: Prior) -> S
     return State(beta, np.full(beta.shape, label), log_sigma, np.zeros(CHAINS), slope)
 
 
-@jax.jit
-def run_round(
-    key: Array, states: State, step_size: Array, learning_rate: Array, target: Target
+@quick_jit
+def _run_round(
+    noise: Noise, states: State, step_size: Array, learning_rate: Array, target: Target
 ) -> tuple[State, Array, Array, Array]:
-    """Advance all chains. Returns them, the adapted step size, and each iteration's β and σ."""
+    """Advance all chains. Returns them, the adapted step size, and each iteration's β and log σ."""
 
-    def advance(key: Array, state: State, step_size: Array) -> tuple[State, Array]:
-        swap_key, jump_key, step_key, glide_key = jax.random.split(key, 4)
-        state = moves.jump_each(jump_key, moves.swap_neighbours(swap_key, state, target), target)
-        return moves.glide(glide_key, state, target, step_size * jax.random.uniform(step_key, minval=0.2))
+    def advance(noise: Noise, state: State, step_size: Array) -> tuple[State, Array]:
+        state = moves.jump_each(noise, moves.swap_neighbours(noise, state, target), target)
+        return moves.hamiltonian_step(noise, state, target, step_size)
 
-    def iterate(current: tuple[State, Array], keys: Array) -> tuple[tuple[State, Array], tuple[Array, Array]]:
-        states, acceptance = jax.vmap(advance, (0, 0, None))(keys, *current)
+    def iterate(
+        current: tuple[State, Array], noise: Noise
+    ) -> tuple[tuple[State, Array], tuple[Array, Array]]:
+        states, acceptance = jax.vmap(advance, (0, 0, None))(noise, *current)
         step_size = current[1] * jnp.exp(learning_rate * (acceptance.mean() - _ACCEPTANCE))
-        return (states, jnp.clip(step_size, 1e-3, _LONGEST_STEP)), (states.beta, jnp.exp(states.log_sigma))
+        return (states, jnp.clip(step_size, 1e-3, _LONGEST_STEP)), (states.beta, states.log_sigma)
 
-    keys = jax.random.split(key, (ROUND_LENGTH, CHAINS))
-    (states, step_size), (betas, sigmas) = lax.scan(iterate, (states, step_size), keys)
-    return states, step_size, betas, sigmas
+    (states, step_size), (betas, log_sigmas) = lax.scan(iterate, (states, step_size), noise)
+    return states, step_size, betas, log_sigmas
+
+
+def chain_rounds(rng: np.random.Generator, target: Target, prior: Prior) -> Iterator[Round]:
+    """Rounds of equally weighted draws, after a warm-up that tunes the step size."""
+    states, step_size = _starting_states(rng, target, prior), np.float64(0.3)
+    placed, shape = jax.device_put(target), (ROUND_LENGTH, CHAINS)
+    for rate in itertools.chain(_WARM_UP_RATES, itertools.repeat(0.0)):
+        noise = moves.draw_noise(rng, shape, target)
+        states, step_size, betas, log_sigmas = jax.device_get(
+            _run_round(noise, states, step_size, rate, placed)
+        )
+        if not rate:
+            means, no_prior = betas @ target.columns, np.empty((*shape, 0, 2))
+            yield Round(means, np.exp(log_sigmas), np.ones(shape), np.zeros(shape), no_prior)

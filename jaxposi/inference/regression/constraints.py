@@ -4,16 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.model.column_rules import Event
+from jaxposi.model.column_rules import Cone, Event
 from jaxposi.numerics.precision import Array
 
 _FAR = 1e30
+# How many of a cone's faces the approximation follows, for each column. The rest seldom bind.
+_FACES_PER_COLUMN = 2
+
+
+class Faces(NamedTuple):
+    """All of a cone's conditions, `directions @ u ≥ lower`, grouped by the last statistic that they involve."""
+
+    directions: Array  # (p, most in a group, p), padded with zeros
+    lower: Array
+    followed: tuple[Array, Array]  # the group and the place of each face that the approximation follows
 
 
 class Constraints(NamedTuple):
     """Conditions on statistics `u ~ N(loadings @ β - observed, σ² correlation)`, which were seen at 0.
 
-    Each must lie between its bounds if `inside`, and beyond one of them otherwise.
+    Each must lie between its bounds if `inside`, and beyond one of them otherwise. For a cone the bounds
+    are on `directions() @ u`, its nearest faces, and otherwise on u itself.
     """
 
     loadings: Array
@@ -23,7 +34,11 @@ class Constraints(NamedTuple):
     upper: Array
     inside: Array
     # Given only if the approximation must also try the signs that the mean favours: where they change.
-    watershed: Array | None = None
+    sign_change: Array | None = None
+    faces: Faces | None = None
+
+    def directions(self) -> Array | None:
+        return None if self.faces is None else self.faces.directions[self.faces.followed]
 
     def gaps(self) -> np.ndarray:
         """How far each statistic was from changing the model."""
@@ -37,17 +52,21 @@ class Constraints(NamedTuple):
         # With a free sign the flat stretch ends halfway to the other bound.
         least = np.where(self.has_free_sign(), 4 / np.maximum(self.upper - self.lower, 1e-4), 1e-4)
         stiffness = 0.7 / np.maximum(self.gaps(), least) ** 2
+        directions = np.eye(len(stiffness)) if self.faces is None else self.directions()
+        precision = np.linalg.inv(self.correlation) + stiffness * np.transpose(directions) @ directions
         natural = np.linalg.solve(self.correlation, self.loadings)
-        return natural.T @ np.linalg.solve(np.linalg.inv(self.correlation) + np.diag(stiffness), natural)
+        return natural.T @ np.linalg.solve(precision, natural)
 
 
 def standardise(
-    event: Event, gram: np.ndarray, scores: np.ndarray, selected: np.ndarray, unit: float
+    event: Event | Cone, gram: np.ndarray, scores: np.ndarray, selected: np.ndarray, unit: float
 ) -> Constraints:
     """The event for `scores = Xᵀy`, with y measured in `unit`s."""
     spread = np.sqrt(np.sum(event.contrasts @ gram * event.contrasts, axis=1))
     contrasts = event.contrasts / spread[:, None]
     observed = contrasts @ scores / unit
+    if isinstance(event, Cone):
+        return _cone_constraints(event.faces * spread, contrasts @ gram, observed, contrasts)
     lower, upper = (
         np.clip(bound / spread / unit - observed, -_FAR, _FAR) for bound in (event.lower, event.upper)
     )
@@ -57,3 +76,20 @@ def standardise(
     return Constraints(
         loadings, observed[order], loadings @ contrasts[order].T, lower[order], upper[order], ~selected[order]
     )
+
+
+def _cone_constraints(
+    faces: np.ndarray, loadings: np.ndarray, observed: np.ndarray, contrasts: np.ndarray
+) -> Constraints:
+    correlation, size = loadings @ contrasts.T, len(observed)
+    faces = faces / np.sqrt(np.sum(faces @ correlation * faces, axis=1, keepdims=True))
+    group = size - 1 - np.argmax(faces[:, ::-1] != 0, axis=1)
+    place = np.zeros_like(group)
+    for index in range(size):
+        place[group == index] = np.arange(np.sum(group == index))
+    directions, lower = np.zeros((size, place.max() + 1, size)), np.full((size, place.max() + 1), -_FAR)
+    directions[group, place], lower[group, place] = faces, -faces @ observed
+    nearest = np.argsort(faces @ observed)[: _FACES_PER_COLUMN * size]
+    followed = group[nearest], place[nearest]
+    bounds = lower[followed], np.full(len(nearest), _FAR), np.ones(len(nearest), bool)
+    return Constraints(loadings, observed, correlation, *bounds, faces=Faces(directions, lower, followed))

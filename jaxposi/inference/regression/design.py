@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxposi.inference.regression.coding import quoted
+
 # Unit columns count as dependent when a combination of them is shorter than this.
 _COLLINEAR = 1e-6
 _MAX_REDUCED_VALUES = 5 * 10**7
@@ -27,11 +29,9 @@ class Design(NamedTuple):
         return self.rows - len(self.columns)
 
     def estimated_sigma(self) -> float:
-        """The full model's residual standard deviation."""
-        if self.residual_df < 1:
-            raise ValueError(
-                f"sigma must be given: X has rank {len(self.columns)}, so no rows are left to estimate it"
-            )
+        """The full model's residual standard deviation. If it leaves no residual, y's own."""
+        if self.residual_df < 1 and self.response.any():
+            return float(np.linalg.norm(self.response)) / self.rows**0.5
         if self.residual_norm <= 1e-12 * np.linalg.norm(self.response):
             raise ValueError(
                 "sigma must be given: X fits y exactly, or y is constant, so there is no noise to measure"
@@ -58,8 +58,7 @@ class Design(NamedTuple):
         _, singular, basis = np.linalg.svd(self.columns[:, among])
         if (singular > _COLLINEAR).sum() == len(among):
             return ""
-        names = self.names[among[np.abs(basis[-1]) > 1e-4]].tolist()
-        return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        return quoted(self.names[among[np.abs(basis[-1]) > 1e-4]].tolist())
 
 
 def _compress(X: np.ndarray, y: np.ndarray, size: np.ndarray, fit_intercept: bool) -> np.ndarray:

@@ -1,13 +1,16 @@
 """How far weighted Markov chains can be trusted. Draws have shape (iterations, chains, quantities).
 
-These run in NumPy because the chains grow until they pass, and JAX would compile each new length.
+R-hat and the effective size are BlackJAX's. The chains grow until they pass, and each new length would
+be compiled anew, so they are first thinned or summed in batches to one of two lengths.
 """
 
 import numpy as np
-from scipy.special import ndtri
 
+from jaxposi.inference.regression.compilation import quick_jit
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree
+
+SHORTEST_RUN = 64
 
 
 class ConvergenceError(RuntimeError):
@@ -33,36 +36,35 @@ class Diagnostics(Pytree):
     draws: Array
 
 
-def _halves(draws: np.ndarray) -> np.ndarray:
-    half = len(draws) // 2
-    return np.concatenate([draws[:half], draws[-half:]], axis=1)
+@quick_jit
+def _rank_r_hat(chains: Array) -> Array:
+    from blackjax.diagnostics import rhat
+
+    return rhat(chains, chain_axis=1, sample_axis=0)
 
 
-def _variances(chains: np.ndarray) -> tuple[float, float]:
-    """Within the chains, and in all."""
-    return chains.var(0, ddof=1).mean(), chains.var(0).mean() + chains.mean(0).var(ddof=1)
+@quick_jit
+def _effective_size(chains: Array) -> Array:
+    from blackjax.diagnostics import effective_sample_size
+
+    return effective_sample_size(chains, chain_axis=1, sample_axis=0)
+
+
+def _batch_starts(draws: np.ndarray) -> np.ndarray:
+    count = SHORTEST_RUN * min(len(draws) // SHORTEST_RUN, 2)
+    return np.arange(count) * len(draws) // count
 
 
 def _r_hat(draws: np.ndarray) -> float:
-    def of_ranks(values: np.ndarray) -> float:
-        _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-        scores = ndtri((np.cumsum(counts) - counts / 2) / values.size)[index].reshape(values.shape)
-        within, total = _variances(scores)
-        return 1.0 if len(counts) == 1 else (total / max(within, 1e-300)) ** 0.5
-
-    chains = _halves(draws)
-    return max(of_ranks(chains), of_ranks(np.abs(chains - np.median(chains))))
+    # It is NaN if every thinned draw fell on one point mass.
+    return float(np.nan_to_num(float(_rank_r_hat(draws[_batch_starts(draws)])), nan=1))
 
 
 def _variance_of_mean(draws: np.ndarray) -> float:
-    """By Geyer's initial monotone sequence."""
-    chains = _halves(draws)
-    length, (within, total) = len(chains), _variances(chains)
-    power = np.abs(np.fft.rfft(chains - chains.mean(0), 2 * length, axis=0)) ** 2
-    covariance = total - within + np.fft.irfft(power.mean(1))[: length - length % 2] / length
-    pairs = np.minimum.accumulate(np.maximum(covariance.reshape(-1, 2).sum(1), 0))
+    sums = np.add.reduceat(draws - draws.mean(), _batch_starts(draws))
+    variance = sums.var() / max(float(_effective_size(sums)), 1) * (sums.size / draws.size) ** 2
     # Claim no more than independent draws would give: the tails gain nothing from antithetic chains.
-    return max(2 * pairs.sum() - total, total) / chains.size
+    return max(variance, draws.var() / draws.size)
 
 
 def diagnose(draws: np.ndarray, weights: np.ndarray, simulator_error: float) -> Diagnostics:

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxposi.inference.regression.compilation import quick_jit
 from jaxposi.model.families import NormalMixture
-from jaxposi.model.priors import Prior
+from jaxposi.model.priors import Pieces, Prior
 from jaxposi.numerics.normal import LOG_SQRT_2PI
 from jaxposi.numerics.precision import Array
 
@@ -66,10 +67,18 @@ class LabelledPrior(NamedTuple):
         return loc + trust * (centre - loc) + jnp.sqrt(trust * variance) * normal
 
 
+def host_pieces(prior: Prior) -> Pieces:
+    """One compiled call, where each of its operations would otherwise be compiled alone."""
+    return jax.device_get(_pieces(prior, np.zeros(())))
+
+
+_pieces = quick_jit(lambda prior, like: prior.pieces(like))
+
+
 def with_labels(prior: Prior) -> LabelledPrior:
     if not prior.is_proper:
         return LabelledPrior(np.zeros(1), np.zeros(1), np.full(1, _FLAT_SCALE), prior)
-    pieces = jax.tree.map(np.asarray, prior.pieces(jnp.zeros(())))
+    pieces = host_pieces(prior)
     held = pieces.weight > 0
     if isinstance(prior, NormalMixture):
         return LabelledPrior(np.log(pieces.weight[held]), pieces.loc[held], pieces.scale[held], None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
@@ -61,17 +62,39 @@ class State(NamedTuple):
     slope: Array
 
 
+class Noise(NamedTuple):
+    """One iteration's random numbers. They come from the host, since JAX's generators are slow to compile."""
+
+    swap_uniforms: Array  # (3, swaps)
+    jump_uniforms: Array  # (3, p)
+    jump_normals: Array
+    momentum: Array
+    step_uniforms: Array  # (2,)
+
+
+def draw_noise(rng: np.random.Generator, leading: tuple[int, ...], target: Target) -> Noise:
+    size = len(target.columns)
+    swaps = 1 + min((size + 2) // 4, _MOST_SWAPS)
+    return Noise(
+        rng.random((*leading, 3, swaps)),
+        rng.random((*leading, 3, size)),
+        rng.standard_normal((*leading, size)),
+        rng.standard_normal((*leading, len(target.block) + 1)),
+        rng.random((*leading, 2)),
+    )
+
+
 def _choose(accepted: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
 
 
-def jump_each(key: Array, state: State, target: Target) -> State:
+def jump_each(noise: Noise, state: State, target: Target) -> State:
     """Propose each coefficient and label afresh, from the prior times a Gaussian likelihood.
 
     For the random kind and a normal mixture this is an exact Gibbs sweep.
     """
     prior, sigma, size = target.prior, jnp.exp(state.log_sigma), len(state.beta)
-    pick, widen, accept, normal = jax.random.uniform(key, (4, size), minval=1e-16)
+    pick, widen, accept = noise.jump_uniforms
     # Selection flattens the likelihood by an amount that varies over the posterior.
     variances = sigma**2 * jnp.select(
         [widen < 0.6, widen < 0.85], [1.0, 1 / target.flatness], 4 / target.flatness
@@ -107,19 +130,18 @@ def jump_each(key: Array, state: State, target: Target) -> State:
     start = (target.response - state.beta @ target.columns, means, state.log_selection, state.slope)
     inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma), variances)
     (_, _, log_selection, slope), (beta, label) = lax.scan(
-        jump, start, (*inputs, pick, accept, jax.scipy.special.ndtri(normal))
+        jump, start, (*inputs, pick, accept, noise.jump_normals)
     )
     return State(beta, label, state.log_sigma, log_selection, slope)
 
 
-def swap_neighbours(key: Array, state: State, target: Target) -> State:
+def swap_neighbours(noise: Noise, state: State, target: Target) -> State:
     """Propose that correlated columns exchange coefficients, when either could explain the data.
 
     The first proposal changes nothing and is always taken. It brings the selection terms up to date.
     """
     size, choices = target.neighbours.shape
-    count = 1 + min((size + 2) // 4, _MOST_SWAPS)
-    first, second, accept = jax.random.uniform(key, (3, count))
+    first, second, accept = noise.swap_uniforms
     first = jnp.int32(first * size)
     second = target.neighbours[first, jnp.int32(second * choices)].at[0].set(first[0])
 
@@ -141,9 +163,9 @@ def swap_neighbours(key: Array, state: State, target: Target) -> State:
     return lax.scan(swap, (state, -jnp.inf), (first, second, jnp.log(accept)))[0][0]
 
 
-def glide(key: Array, state: State, target: Target, step_size: Array) -> tuple[State, Array]:
+def hamiltonian_step(noise: Noise, state: State, target: Target, step_size: Array) -> tuple[State, Array]:
     """One Hamiltonian trajectory, with the labels held, and its acceptance rate."""
-    from blackjax.mcmc import hmc
+    from blackjax.mcmc.integrators import IntegratorState, velocity_verlet
 
     scales = (target.prior.scales[state.label] * target.prior_units)[target.block]
     is_free = scales > 0
@@ -162,9 +184,18 @@ def glide(key: Array, state: State, target: Target, step_size: Array) -> tuple[S
         log_selection = target.log_selection(target.statistic_means(beta), jnp.exp(log_sigma))
         return target.log_unadjusted(beta, state.label, log_sigma) - log_selection
 
-    start = hmc.init(jnp.zeros(len(scales) + 1), log_density)
-    end, info = hmc.build_kernel()(
-        key, start, log_density, step_size, jnp.ones(len(scales) + 1), _LEAPFROG_STEPS
-    )
-    beta, log_sigma = unwhiten(end.position)
-    return state._replace(beta=beta, log_sigma=log_sigma), jnp.nan_to_num(info.acceptance_rate)
+    def kinetic_energy(momentum: Array) -> Array:
+        return momentum @ momentum / 2
+
+    def leapfrog(point: Any, length: Array) -> Any:
+        point = velocity_verlet(log_density, kinetic_energy)(point, length)
+        return point, kinetic_energy(point.momentum) - point.logdensity
+
+    # A first step of length zero finds the starting gradient, so that the density is compiled once.
+    jitter, accept = noise.step_uniforms
+    lengths = step_size * (0.2 + 0.8 * jitter) * (jnp.arange(_LEAPFROG_STEPS + 1) > 0)
+    origin = jnp.zeros_like(noise.momentum)
+    end, energies = lax.scan(leapfrog, IntegratorState(origin, noise.momentum, origin[0], origin), lengths)
+    acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(energies[0] - energies[-1], 0)))
+    beta, log_sigma = unwhiten(jnp.where(accept < acceptance, end.position, 0))
+    return state._replace(beta=beta, log_sigma=log_sigma), acceptance

@@ -6,8 +6,10 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
+from jaxposi.inference.eager_arguments import without_frame
 from jaxposi.inference.posteriors.posterior import Posterior
-from jaxposi.inference.regression.arguments import read_matrix
+from jaxposi.inference.regression.arguments import check_complete, is_frame, read_candidates, read_variables
+from jaxposi.inference.regression.coding import Term, column_names, encode, quoted
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
@@ -23,10 +25,11 @@ class Predictors(Pytree):
     centre: Array
     response_centre: Array
     centre_se: WeightedDraws  # the standard error of the response's centre, for each draw of σ
-    names: tuple[str, ...] = static()  # of all the columns
+    terms: tuple[Term, ...] = static()  # of all the columns
 
     def selected_names(self) -> tuple[str, ...]:
-        return tuple(self.names[index] for index in self.model)
+        names = column_names(self.terms)
+        return tuple(names[index] for index in self.model)
 
     def intercept(self, posterior: Posterior | WeightedDraws) -> np.ndarray:
         return self.response_centre - self.centre @ posterior.mean()
@@ -59,9 +62,25 @@ class Predictors(Pytree):
     def _centred(self, X: Any) -> np.ndarray:
         if X is None:
             return self.selected - self.centre
-        (matrix, names), wanted = read_matrix(X), self.selected_names()
-        if hasattr(X, "columns") and len(set(names)) == len(names) and set(wanted) <= set(names):
-            return matrix[:, [names.index(name) for name in wanted]] - self.centre
-        if len(names) != len(self.names):
-            raise ValueError(f"X must have the {len(self.names)} columns of the fit, not {len(names)}")
+        if is_frame(X) and (found := self._by_name(X)) is not None:
+            return found - self.centre
+        matrix, size = read_candidates(without_frame(X), True).matrix, len(column_names(self.terms))
+        if matrix.shape[1] != size:
+            raise ValueError(f"X must have the {size} columns of the fit, not {matrix.shape[1]}")
         return matrix[:, self.model] - self.centre
+
+    def _by_name(self, frame: Any) -> np.ndarray | None:
+        """The selected columns, or None if the frame must be read by position."""
+        variables, wanted = read_variables(frame), self.selected_names()
+        given = {variable.name: variable for variable in variables}
+        needed = [term for term in self.terms if set(wanted).intersection(term.column_names())]
+        if absent := [term.name for term in needed if term.name not in given]:
+            if len(variables) != len(column_names(self.terms)) or any(v.levels for v in variables):
+                raise ValueError(f"X lacks the fit's columns {quoted(absent)}")
+            return None
+        if len(given) < len(variables):
+            return None
+        check_complete([given[term.name] for term in needed if given[term.name].values is not None])
+        columns = np.hstack([np.empty((len(frame), 0)), *(encode(given[term.name], term) for term in needed)])
+        names = column_names(needed)
+        return columns[:, [names.index(name) for name in wanted]]

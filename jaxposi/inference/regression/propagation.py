@@ -71,9 +71,12 @@ class _Update(NamedTuple):
     log_mass: Array
 
 
-def _refit(q: Gaussian, j: Array, lower: Array, upper: Array) -> _Update:
-    row, at = q.covariance[j], q.mean[j]
-    variance = row[j]
+def _refit(q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array | None) -> _Update:
+    def along(values: Array) -> Array:
+        return values[j] if directions is None else directions[j] @ values
+
+    row, at = along(q.covariance), along(q.mean)
+    variance = along(row)
     centre, free_variance = without_site(at, variance, q.pull[j], q.stiffness[j])
     spread = jnp.sqrt(free_variance)
     shift, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
@@ -93,17 +96,17 @@ def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
     )
 
 
-def fit_sites(mean: Array, correlation: Array, lower: Array, upper: Array) -> Gaussian:
-    """The Gaussian that stands in for N(mean, correlation) on a box."""
-    size, none = len(mean), jnp.zeros_like(mean)
+def fit_sites(mean: Array, event: Constraints, lower: Array, upper: Array) -> Gaussian:
+    """The Gaussian that stands in for the statistics' law within these bounds."""
+    size, none, directions = len(lower), jnp.zeros_like(lower), event.directions()
 
     # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
     # reading and writing it in one step would copy it.
     def step(count: Array, state: tuple[Gaussian, _Update]) -> tuple[Gaussian, _Update]:
         q = _apply(state[0], (count - 1) % size, state[1])
-        return q, _refit(q, count % size, lower, upper)
+        return q, _refit(q, count % size, lower, upper, directions)
 
-    start = Gaussian(mean, correlation, none, none, none[0]), _Update(none, *[none[0]] * 5)
+    start = Gaussian(mean, event.correlation, none, none, none[0]), _Update(0 * mean, *[none[0]] * 5)
     return lax.fori_loop(0, _SWEEPS * size + 1, step, start)[0]
 
 
@@ -119,21 +122,28 @@ def observed_side(event: Constraints) -> Array:
 
 def likely_boxes(event: Constraints, mean: Array) -> list[tuple[Array, Array]]:
     """The sign patterns that the approximation starts from."""
-    favoured = [] if event.watershed is None else [mean > event.watershed]
+    favoured = [] if event.sign_change is None else [mean > event.sign_change]
     return [one_sided(event, side) for side in (observed_side(event), *favoured)]
 
 
 def fit_boxes(event: Constraints, mean: Array, sigma: Array, boxes: list[tuple[Array, Array]]) -> Gaussian:
     """The sites for each box, along a leading axis."""
     lower, upper = (jnp.stack(bounds) / sigma for bounds in zip(*boxes, strict=True))
-    return jax.vmap(fit_sites, (None, None, 0, 0))(mean / sigma, event.correlation, lower, upper)
+    return jax.vmap(fit_sites, (None, None, 0, 0))(mean / sigma, event, lower, upper)
+
+
+def _marginals(q: Gaussian, event: Constraints) -> tuple[Array, Array]:
+    """The means and variances of whatever the sites act on."""
+    if (directions := event.directions()) is None:
+        return q.mean, jnp.diagonal(q.covariance, 0, 1, 2)
+    return q.mean @ directions.T, jnp.sum(directions @ q.covariance * directions, axis=2)
 
 
 def log_probability_at(
     q: Gaussian, event: Constraints, boxes: list[tuple[Array, Array]], sigma: Array
 ) -> Array:
     """The approximation from the likeliest box, and what each statistic gains by its other sign."""
-    centre, variance = without_site(q.mean, jnp.diagonal(q.covariance, 0, 1, 2), q.pull, q.stiffness)
+    centre, variance = without_site(*_marginals(q, event), q.pull, q.stiffness)
     spread = jnp.sqrt(variance)
     lower, upper = (
         jnp.stack([jnp.stack(ends), jnp.broadcast_to(bound, spread.shape)]) / sigma / spread
@@ -157,8 +167,13 @@ def approximate_log_probability(event: Constraints, mean: Array, sigma: Array) -
     q = fit_boxes(event, fixed_mean, fixed_sigma, boxes)
     # Fitted sites are stationary, so the derivative may hold them still while the mean moves.
     move = mean / sigma - fixed_mean / fixed_sigma
+    force, drag = q.pull - q.stiffness * _marginals(q, event)[0], q.stiffness
+    if (directions := event.directions()) is None:
+        drag = drag * move
+    else:
+        force, drag = force @ directions, drag * (directions @ move) @ directions
     moved = q._replace(
-        mean=q.mean + move - jnp.sum(q.covariance * (q.stiffness * move)[:, None], axis=2),
-        log_mass=q.log_mass + jnp.sum((q.pull - q.stiffness * q.mean) * move, axis=1),
+        mean=q.mean + move - jnp.sum(q.covariance * drag[:, None], axis=2),
+        log_mass=q.log_mass + jnp.sum(force * move, axis=1),
     )
     return log_probability_at(moved, event, boxes, sigma)

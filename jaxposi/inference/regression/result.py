@@ -14,6 +14,7 @@ from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.inference.regression.least_squares import LeastSquares
 from jaxposi.inference.regression.predictors import Predictors
 from jaxposi.inference.regression.table import CoefficientTable
+from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
 
@@ -22,25 +23,30 @@ class RegressionFit(Pytree):
     """The posterior of the selected submodel's coefficients, `β_M = (X_MᵀX_M)⁻¹X_MᵀXβ`.
 
     Attributes:
-        model: The indices of the selected columns. Every summary has an entry for each.
+        model: The indices of the selected columns, among the coded ones. Every summary has an entry
+            for each.
         posterior: The exact `Posterior` if the design is orthogonal and σ is known. Otherwise
             weighted draws, as `posterior.values` and `posterior.weights`.
         sigma: The known σ, or its posterior mean.
+        prior: The prior that was given, or the posterior mean of the one that was learned, as a
+            `NormalMixture` in z units. `None` if it was to be learned and nothing was selected.
         diagnostics: The sampler's `ess`, `r_hat`, `mcse` and `simulator_error`; `None` if exact.
     """
 
     model: Array
     posterior: Posterior | WeightedDraws
     sigma: Array
+    prior: Prior | None
     diagnostics: Diagnostics | None
     least_squares: LeastSquares
     predictors: Predictors
     description: str = static()
+    notes: tuple[str, ...] = static()
     jax_dtype: np.dtype | None = static()
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The selected columns' names: a data frame's own, or else `x0`, `x1` and so on."""
+        """The selected columns' names: a data frame's own, `site[north]` for a category, or `x0`, `x1`, …."""
         return self.predictors.selected_names()
 
     def mean(self) -> Array:
@@ -75,16 +81,23 @@ class RegressionFit(Pytree):
         """`(lower, upper)` for the fitted means, with equal tails, from draws."""
         return self._for_caller(self.predictors.interval(self.posterior, X, fraction(level, "level")))
 
-    def summary(self, level: float = 0.95, *, max_size: int | None = None) -> CoefficientTable:
-        """The naive, adjusted and PoSI intervals side by side.
+    def summary(
+        self, level: float = 0.95, *, posi: bool | None = None, max_size: int | None = None
+    ) -> CoefficientTable:
+        """The adjusted, naive and PoSI intervals side by side.
 
         Args:
             level: The level of all three.
+            posi: Whether to give PoSI's intervals. By default they are left out where they would rest
+                on Scheffé's bound, which is beyond 20 columns unless `max_size` is given.
             max_size: The most columns that the selection could have kept, if it was limited in
-                advance. It narrows PoSI's intervals. Without it they use Scheffé's bound beyond 20 columns.
+                advance. It narrows PoSI's intervals.
         """
         level = fraction(level, "level")
-        table, (ends, notes) = self._table(level), self.least_squares.posi_ends(level, max_size)
+        table = self._table(level)
+        if posi is not None and not posi:
+            return table
+        ends, notes = self.least_squares.posi_ends(level, max_size, bool(posi) or max_size is not None)
         return CoefficientTable(table.title, table.names, table.columns | ends, table.notes + notes)
 
     def to_frame(self, level: float = 0.95) -> Any:
@@ -105,27 +118,26 @@ class RegressionFit(Pytree):
     def _table(self, level: float) -> CoefficientTable:
         lower, upper = self.posterior.interval(level)
         columns = {
-            "estimate": self.least_squares.estimate,
-            "se": self.least_squares.se,
-            **self.least_squares.naive_ends(level),
             "post_mean": self.posterior.mean(),
             "post_sd": self.posterior.std(),
             "post_lower": lower,
             "post_upper": upper,
+            "estimate": self.least_squares.estimate,
+            "se": self.least_squares.se,
+            **self.least_squares.naive_ends(level),
         }
         origin = "given" if self.least_squares.df == math.inf else "estimated"
         notes = [f"{100 * level:g}% intervals. σ = {self.sigma:.4g} ({origin})."]
         if report := self.diagnostics:
             columns |= {"ess": report.ess, "r_hat": report.r_hat, "mcse": report.mcse}
             worst = np.max(report.mcse / np.maximum(columns["post_sd"], 1e-300))
+            simulated = f", simulator error {report.simulator_error:.1%}" if report.simulator_error else ""
             notes.append(
                 f"Sampled: effective size ≥ {report.ess.min():,.0f}, R-hat ≤ {report.r_hat.max():.3f}, "
-                f"Monte Carlo error ≤ {worst:.3f} sd, simulator error {report.simulator_error:.1%}."
+                f"Monte Carlo error ≤ {worst:.3f} sd{simulated}."
             )
         elif self.names:
             notes.append("Exact, since the design is orthogonal and σ is known.")
         else:
-            notes = [
-                "No column was selected, so there is nothing to estimate. Lower the threshold or penalty."
-            ]
-        return CoefficientTable(self.description, self.names, columns, tuple(notes))
+            notes = ["No column was selected, so there is nothing to estimate."]
+        return CoefficientTable(self.description, self.names, columns, (*notes, *self.notes))

@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxposi.inference.regression import propagation
-from jaxposi.inference.regression.constraints import Constraints
+from jaxposi.inference.regression.compilation import quick_jit
+from jaxposi.inference.regression.constraints import Constraints, Faces
 from jaxposi.numerics.normal import log_region, log_tail
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.tail_quantile import tail_quantile
 
-PATHS_PER_GUIDE = 12
+_PATHS_PER_GUIDE, _PATHS_IN_A_CONE = 12, 48
 
 
 def _truncated_draw(uniform: Array, lower: Array, upper: Array, inside: Array) -> Array:
@@ -64,14 +66,13 @@ def _guides(event: Constraints, mean: Array, sigma: Array, free_signs: bool) -> 
     return _Guides(sites, lower / sigma, upper / sigma, inside)
 
 
-def _log_path_weights(key: Array, guides: _Guides) -> Array:
+def _log_path_weights(uniforms: Array, guides: _Guides) -> Array:
     """Paths drawn under each guide, weighted as draws from the mixture of all guides."""
     q = guides.sites
     count, size = q.mean.shape
-    paths = count * PATHS_PER_GUIDE
-    is_own = jnp.arange(count)[:, None] == jnp.arange(paths) // PATHS_PER_GUIDE
+    paths = count * _PATHS_PER_GUIDE
+    is_own = jnp.arange(count)[:, None] == jnp.arange(paths) // _PATHS_PER_GUIDE
     factor = jnp.linalg.cholesky(q.covariance)
-    uniforms = jax.random.uniform(key, (size, paths), minval=1e-16)
 
     def draw(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         innovations, log_weights = state
@@ -96,17 +97,59 @@ def _log_path_weights(key: Array, guides: _Guides) -> Array:
     return (jnp.log(count) - jax.nn.logsumexp(-log_weights, axis=0)).reshape(count, -1)
 
 
-@functools.partial(jax.jit, static_argnames="free_signs")
-def simulate_ratio(
-    key: Array, event: Constraints, means: Array, sigmas: Array, free_signs: bool
-) -> tuple[Array, Array]:
-    """For each mean, an estimate of `Pr(event)` over its approximation, and the estimate's variance."""
+def _log_cone_weights(uniforms: Array, q: propagation.Gaussian, faces: Faces, sigma: Array) -> Array:
+    """The same for a cone, where each statistic must satisfy a group of faces, given those before it."""
+    factor = jnp.linalg.cholesky(q.covariance)
+    pulls, stiffnesses = (
+        jnp.zeros_like(faces.lower).at[faces.followed].set(x) for x in (q.pull, q.stiffness)
+    )
 
-    def simulate(key: Array, mean: Array, sigma: Array) -> tuple[Array, Array]:
+    def draw(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        innovations, values, log_weights = state
+        mean, own = q.mean[j] + factor[j] @ innovations, factor[j, j]
+        slope, rest = faces.directions[j, :, j, None], faces.directions[j] @ values
+        pull, stiffness = pulls[j, :, None], stiffnesses[j, :, None]
+        site = jnp.sum((pull - stiffness * rest) * slope, 0), jnp.sum(stiffness * slope**2)
+        centre, variance = propagation.without_site(mean, own**2, *site)
+        spread, ends = jnp.sqrt(variance), (faces.lower[j, :, None] / sigma - rest) / slope
+        lower = (jnp.where(slope > 0, ends, -propagation.UNBOUNDED).max(0) - centre) / spread
+        upper = (jnp.where(slope < 0, ends, propagation.UNBOUNDED).min(0) - centre) / spread
+        # Where the faces leave no room the path has no weight, and goes on only to stay finite.
+        log_weights = jnp.where(lower < upper, log_weights, -jnp.inf)
+        upper, inside = jnp.where(lower < upper, upper, lower + 1), jnp.ones_like(lower, bool)
+        log_weights += log_region(jnp.zeros_like(lower), lower, upper, inside)
+        log_weights -= propagation.log_site_mass(centre, variance, *site)
+        log_weights -= jnp.sum((pull - stiffness * rest / 2) * rest, 0)
+        value = centre + spread * _truncated_draw(uniforms[j], lower, upper, inside)
+        return innovations.at[j].set((value - mean) / own), values.at[j].set(value), log_weights
+
+    start = jnp.zeros_like(uniforms), jnp.zeros_like(uniforms), jnp.full(uniforms.shape[1], q.log_mass)
+    return lax.fori_loop(0, len(uniforms), draw, start)[2][None]
+
+
+@functools.partial(quick_jit, static_argnames="free_signs")
+def _simulate(uniforms: Array, event: Constraints, means: Array, sigmas: Array, free_signs: bool) -> Array:
+    def simulate(uniforms: Array, mean: Array, sigma: Array) -> Array:
         guides, boxes = _guides(event, mean, sigma, free_signs), propagation.likely_boxes(event, mean)
         likely = jax.tree.map(lambda leaf: leaf[: len(boxes)], guides.sites)
-        approximation = propagation.log_probability_at(likely, event, boxes, sigma)
-        ratios = jnp.exp(jnp.minimum(_log_path_weights(key, guides) - approximation, 300))
-        return ratios.mean(), ratios.var(1, ddof=1).mean() / ratios.size
+        if event.faces is None:
+            log_weights = _log_path_weights(uniforms, guides)
+        else:
+            log_weights = _log_cone_weights(
+                uniforms, jax.tree.map(lambda leaf: leaf[0], likely), event.faces, sigma
+            )
+        return log_weights - propagation.log_probability_at(likely, event, boxes, sigma)
 
-    return jax.vmap(simulate)(jax.random.split(key, len(means)), means, sigmas)
+    return jax.vmap(simulate)(uniforms, means, sigmas)
+
+
+def simulate_ratio(
+    rng: np.random.Generator, event: Constraints, means: np.ndarray, sigmas: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each mean, an estimate of `Pr(event)` over its approximation, and the estimate's variance."""
+    free_signs = bool(event.has_free_sign().any())
+    guides = 1 + (event.sign_change is not None) + 3 * free_signs
+    paths = guides * _PATHS_PER_GUIDE if event.faces is None else _PATHS_IN_A_CONE
+    uniforms = rng.uniform(1e-16, 1, (*means.shape, paths))
+    ratios = np.exp(np.minimum(np.asarray(_simulate(uniforms, event, means, sigmas, free_signs)), 300))
+    return ratios.mean((1, 2)), ratios.var(2, ddof=1).mean(1) / paths

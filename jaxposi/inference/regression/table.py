@@ -8,6 +8,16 @@ import numpy as np
 
 from jaxposi.inference.frames import data_frame
 
+# Each heading, with its column or the prefix of its interval's columns.
+_SHOWN = {
+    "adjusted mean": "post_mean",
+    "sd": "post_sd",
+    "adjusted interval": "post",
+    "least squares": "estimate",
+    "naive interval": "naive",
+    "PoSI interval": "posi",
+}
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class CoefficientTable:
@@ -32,11 +42,11 @@ class CoefficientTable:
             return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
 
         shown = {"term": [name if name.isprintable() else repr(name) for name in self.names]}
-        for heading, column in ("least squares", "estimate"), ("mean", "post_mean"), ("sd", "post_sd"):
-            shown[heading] = [number(value) for value in self[column]]
-        for heading, prefix in ("naive", "naive"), ("adjusted", "post"), ("PoSI", "posi"):
-            if f"{prefix}_lower" in self.columns:
-                ends = zip(self[f"{prefix}_lower"], self[f"{prefix}_upper"], strict=True)
+        for heading, source in _SHOWN.items():
+            if source in self.columns:
+                shown[heading] = [number(value) for value in self[source]]
+            elif f"{source}_lower" in self.columns:
+                ends = zip(self[f"{source}_lower"], self[f"{source}_upper"], strict=True)
                 shown[heading] = [f"[{number(lower)}, {number(upper)}]" for lower, upper in ends]
         return [list(shown), *map(list, zip(*shown.values(), strict=True))] if self.names else []
 

@@ -1,0 +1,124 @@
+"""A call of `regression`, checked as a whole and carried as far as the choice of model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxposi.inference.eager_arguments import eager_array, whole_number
+from jaxposi.inference.regression import fixed_kind
+from jaxposi.inference.regression.arguments import Problems, read_candidates, read_response, read_seed
+from jaxposi.inference.regression.choice import choose
+from jaxposi.inference.regression.coding import Candidates, column_names
+from jaxposi.inference.regression.design import Design, reduce_design
+from jaxposi.model.column_rules import ColumnRule, Stepwise
+from jaxposi.model.families import Flat
+from jaxposi.model.priors import Prior, check_prior
+
+
+class Call(NamedTuple):
+    candidates: Candidates
+    y: np.ndarray
+    design: Design
+    selection: ColumnRule
+    signs: np.ndarray  # of the design's columns; 0 outside the model
+    label: str  # names the choice
+    prior: Prior | None  # None if it is to be learned
+    kind: str
+    sigma: float  # as given, or a first estimate
+    is_known: bool
+    is_exact: bool  # whether each coefficient is a problem of its own
+    seed: tuple[int, ...]
+    ess: int
+    max_draws: int
+
+
+def _read_rule(selection: Any) -> ColumnRule:
+    if not isinstance(selection, ColumnRule):
+        raise ValueError(
+            f"selection must be jaxposi.Screen, Lasso, Stepwise or Columns, not {type(selection).__name__}"
+        )
+    return jax.tree.map(lambda x: x if isinstance(x, str) else eager_array(x, "selection"), selection)
+
+
+def _read_prior(prior: Any, kind: Any) -> Prior | None:
+    if prior is None and kind == "random":
+        return None
+    prior = Flat() if prior is None else prior
+    check_prior(prior, kind)
+    if prior.family is not prior or getattr(prior, "se_powers", None) is not None:
+        raise ValueError("prior must not be an Affine or have se_powers in a regression")
+    return jax.tree.map(lambda leaf: eager_array(leaf, "prior", finite=False), prior)
+
+
+def _read_sigma(sigma: Any) -> float:
+    if (sigma := float(eager_array(sigma, "sigma", ndim=0))) <= 0:
+        raise ValueError("sigma must be positive")
+    return sigma
+
+
+def _check_model(design: Design, signs: np.ndarray) -> None:
+    if (count := np.count_nonzero(signs)) > design.rows:
+        raise ValueError(
+            f"{count} columns were selected, but the rows can fit only {design.rows}: select fewer"
+        )
+    if tied := design.collinear_names(np.flatnonzero(signs)):
+        raise ValueError(
+            f"the selected columns {tied} are collinear, so their coefficients are not defined: "
+            "drop one, or select fewer"
+        )
+
+
+def read_call(
+    X: Any,
+    y: Any,
+    selection: Any,
+    prior: Any,
+    kind: Any,
+    sigma: Any,
+    fit_intercept: bool,
+    key: Any,
+    ess: Any,
+    max_draws: Any,
+) -> Call:
+    """Raises one `ValueError` for everything that is wrong. A check is skipped if what it needs has failed."""
+    problems, is_known, has_prior = Problems(), sigma is not None, prior is not None
+    attempt = problems.attempt
+    candidates = attempt(read_candidates, X, fit_intercept)
+    y = attempt(read_response, y, candidates and len(candidates.matrix))
+    selection, prior, seed = (
+        attempt(_read_rule, selection),
+        attempt(_read_prior, prior, kind),
+        attempt(read_seed, key),
+    )
+    sigma = attempt(_read_sigma, sigma) if is_known else None
+    ess = None if ess is None else attempt(whole_number, ess, "ess", 100)
+    max_draws = None if max_draws is None else attempt(whole_number, max_draws, "max_draws", 100)
+    if selection is not None and kind == "fixed":
+        attempt(fixed_kind.check_rule, selection)
+    design = None
+    if candidates is not None and y is not None:
+        design = attempt(reduce_design, candidates.matrix, y, column_names(candidates.terms), fit_intercept)
+    if design is None:
+        raise problems.error()
+
+    # Under the fixed kind, stepwise selection ties even orthogonal columns together.
+    is_separable = kind == "random" or not isinstance(selection, Stepwise)
+    is_exact = is_known and prior is not None and is_separable and design.is_orthogonal()
+    if kind == "fixed":
+        attempt(fixed_kind.check_design, design, is_exact)
+    if not is_known:
+        sigma = attempt(design.estimated_sigma)
+        if design.residual_df < 1 and (has_prior or kind == "fixed"):
+            problems.add(
+                f"sigma must be given: X has rank {len(design.columns)}, so no rows are left to estimate it. "
+                "Only the random kind with no prior can learn it here"
+            )
+    choice = None if selection is None else attempt(choose, selection, candidates, y, design, fit_intercept)
+    if choice is not None:
+        attempt(_check_model, design, choice[0])
+    if problems or choice is None:
+        raise problems.error()
+    ess = ess or int(np.clip(160_000 / len(design.lengths) ** 2, 2000, 40_000))
+    sampling = seed, ess, max_draws or max(100_000, 10 * ess)
+    return Call(candidates, y, design, selection, *choice, prior, kind, sigma, is_known, is_exact, *sampling)

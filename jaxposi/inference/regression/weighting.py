@@ -1,0 +1,64 @@
+"""The fixed kind's draws, weighted from the approximate selection probability to the exact one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxposi.inference.regression.chains import chain_rounds
+from jaxposi.inference.regression.constraints import Constraints
+from jaxposi.inference.regression.moves import Target
+from jaxposi.inference.regression.sampling import Goal, Round, Sample, sample_posterior
+from jaxposi.inference.regression.simulator import simulate_ratio
+from jaxposi.model.priors import Prior
+
+# The relative error that the simulator aims for, and its most passes.
+_SIMULATOR_GOAL, _MOST_PASSES = 0.12, 24
+# Below this share of effective draws, the weights show that the approximation misses sign patterns.
+_FAIR_EFFICIENCY = 0.3
+
+
+class _UnevenWeights(Exception):
+    pass
+
+
+def _refuse_uneven(weights: np.ndarray) -> None:
+    if weights.mean() ** 2 < _FAIR_EFFICIENCY * np.mean(weights**2):
+        raise _UnevenWeights
+
+
+def _weigh(rng: np.random.Generator, event: Constraints, means: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """Each draw's weight, and the squared relative error of its simulated selection probability."""
+    size = means.shape[-1]
+    batch = 256 if size <= 6 else 32
+    batches = list(zip(means.reshape(-1, batch, size), sigmas.reshape(-1, batch), strict=True))
+    totals = np.zeros((2, sigmas.size))
+    for passes in range(1, _MOST_PASSES + 1):
+        totals += np.concatenate([simulate_ratio(rng, event, *rows) for rows in batches], axis=1)
+        with np.errstate(all="ignore"):
+            error = totals[1] / totals[0] ** 2
+            # The reciprocal of an unbiased estimate is too large, on average, by its relative variance.
+            weights = passes / totals[0] / (1 + error)
+            if np.sum(weights * error) <= _SIMULATOR_GOAL**2 * weights.sum():
+                break
+    return np.stack([weights, error]).reshape(2, *sigmas.shape)
+
+
+def _weighted_rounds(
+    rng: np.random.Generator, target: Target, event: Constraints, prior: Prior
+) -> Iterator[Round]:
+    to_statistics = np.linalg.solve(target.columns, event.loadings.T)
+    for draws in chain_rounds(rng, target._replace(event=event), prior):
+        weights, errors = _weigh(rng, event, draws.means @ to_statistics - event.observed, draws.sigmas)
+        yield draws._replace(weights=weights, errors=errors)
+
+
+def sample_fixed(
+    rng: np.random.Generator, target: Target, event: Constraints, prior: Prior, goal: Goal
+) -> Sample:
+    """Starts again with a finer approximation, which costs twice as much, if the first proves poor."""
+    check = _refuse_uneven if event.has_free_sign().any() else None
+    try:
+        return sample_posterior(_weighted_rounds(rng, target, event, prior), goal, check)
+    except _UnevenWeights:
+        finer = event._replace(sign_change=(event.lower + event.upper) / 2)
+    return sample_posterior(_weighted_rounds(rng, target, finer, prior), goal)
