@@ -45,12 +45,12 @@ def read_variables(X: Any) -> list[Variable]:
 
 def check_complete(variables: Sequence[Variable]) -> None:
     gaps = {variable.name: np.flatnonzero(is_missing(variable)) for variable in variables}
-    if places := [
-        f"{name!r} ({len(at):,}, the first in row {at[0]})" for name, at in gaps.items() if len(at)
-    ]:
-        more = f" and {len(places) - _MOST_LISTED:,} more" if len(places) > _MOST_LISTED else ""
+    places = [f"{name!r} ({len(at):,}, the first in row {at[0]})" for name, at in gaps.items() if len(at)]
+    if len(places) > _MOST_LISTED:
+        places[_MOST_LISTED:] = [f"and {len(places) - _MOST_LISTED:,} more columns"]
+    if places:
         raise ValueError(
-            f"X must not hold NaN, missing or infinite values: {', '.join(places[:_MOST_LISTED])}{more}"
+            f"X must not hold NaN, missing or infinite values, as it does in {', '.join(places)}"
         )
 
 

@@ -81,7 +81,7 @@ def read_call(
     ess: Any,
     max_draws: Any,
 ) -> Call:
-    """Raises one `ValueError` for everything that is wrong. A check is skipped if what it needs has failed."""
+    """Raises one `ValueError` for all that is wrong. A check is skipped if what it needs has failed."""
     problems, is_known, has_prior = Problems(), sigma is not None, prior is not None
     attempt = problems.attempt
     candidates = attempt(read_candidates, X, fit_intercept)

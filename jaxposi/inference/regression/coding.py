@@ -1,7 +1,7 @@
 """A data frame's columns as numbers: indicators for categories, and identifiers left out."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,13 +86,13 @@ def _is_identifier(variable: Variable) -> bool:
     return is_named and (present % 1 == 0).all() and len(np.unique(present)) == len(present)
 
 
-def usable(variables: Sequence[Variable], insisted: Collection[str] = ()) -> tuple[list[Variable], list[str]]:
-    """The variables that can be predictors, and notes on the rest. Those `insisted` on are no identifiers."""
+def usable(variables: Sequence[Variable], checks_numbers: bool = True) -> tuple[list[Variable], list[str]]:
+    """The variables that can be predictors, and notes on the rest. Numbers are identifiers only if checked."""
     kept, left_out = [], dict[str, list[str]]()
     for variable in variables:
         if variable.values is None:
             left_out.setdefault("neither numbers nor categories", []).append(variable.name)
-        elif variable.name not in insisted and _is_identifier(variable):
+        elif (checks_numbers or variable.levels) and _is_identifier(variable):
             left_out.setdefault("identifiers", []).append(variable.name)
         else:
             kept.append(variable)

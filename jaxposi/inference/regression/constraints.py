@@ -8,12 +8,13 @@ from jaxposi.model.column_rules import Cone, Event
 from jaxposi.numerics.precision import Array
 
 _FAR = 1e30
-# How many of a cone's faces the approximation follows, for each column. The rest seldom bind.
-_FACES_PER_COLUMN = 2
+# The approximation follows a cone's faces that were within this many standard deviations. The rest
+# seldom bind, and the simulator accounts for them.
+_NEAR = 1.25
 
 
 class Faces(NamedTuple):
-    """All of a cone's conditions, `directions @ u ≥ lower`, grouped by the last statistic that they involve."""
+    """A cone's conditions, `directions @ u ≥ lower`, grouped by the last statistic that they involve."""
 
     directions: Array  # (p, most in a group, p), padded with zeros
     lower: Array
@@ -89,7 +90,10 @@ def _cone_constraints(
         place[group == index] = np.arange(np.sum(group == index))
     directions, lower = np.zeros((size, place.max() + 1, size)), np.full((size, place.max() + 1), -_FAR)
     directions[group, place], lower[group, place] = faces, -faces @ observed
-    nearest = np.argsort(faces @ observed)[: _FACES_PER_COLUMN * size]
+    gaps, count = faces @ observed, 3 * size
+    while count < np.sum(gaps < _NEAR):  # doubling leaves few sizes to compile
+        count *= 2
+    nearest = np.argsort(gaps)[:count]
     followed = group[nearest], place[nearest]
     bounds = lower[followed], np.full(len(nearest), _FAR), np.ones(len(nearest), bool)
     return Constraints(loadings, observed, correlation, *bounds, faces=Faces(directions, lower, followed))

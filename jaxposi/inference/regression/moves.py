@@ -18,7 +18,6 @@ from jaxposi.inference.regression.propagation import approximate_log_probability
 from jaxposi.numerics.precision import Array
 
 _LEAPFROG_STEPS = 6
-_MOST_SWAPS = 8
 
 
 class Target(NamedTuple):
@@ -66,19 +65,25 @@ class Noise(NamedTuple):
     """One iteration's random numbers. They come from the host, since JAX's generators are slow to compile."""
 
     swap_uniforms: Array  # (3, swaps)
-    jump_uniforms: Array  # (3, p)
+    jumpers: Array  # the coefficients that jump, in order
+    jump_uniforms: Array  # (3, jumps)
     jump_normals: Array
     momentum: Array
     step_uniforms: Array  # (2,)
 
 
 def draw_noise(rng: np.random.Generator, leading: tuple[int, ...], target: Target) -> Noise:
-    size = len(target.columns)
-    swaps = 1 + min((size + 2) // 4, _MOST_SWAPS)
+    # Under the fixed kind each proposal costs a selection probability. A flat prior has no labels to
+    # jump between, and needs only a few jumps, for its tails.
+    size, is_flat = len(target.columns), target.prior.exact is not None and not target.prior.exact.is_proper
+    swaps = 1 + min((size + 2) // 4, 8 if target.event is None else 2)
+    jumps = min(size, 2 + size // 6) if is_flat else size
+    order = np.argsort(rng.random((*leading, size)))
     return Noise(
         rng.random((*leading, 3, swaps)),
-        rng.random((*leading, 3, size)),
-        rng.standard_normal((*leading, size)),
+        order[..., :jumps],
+        rng.random((*leading, 3, jumps)),
+        rng.standard_normal((*leading, jumps)),
         rng.standard_normal((*leading, len(target.block) + 1)),
         rng.random((*leading, 2)),
     )
@@ -96,11 +101,10 @@ def jump_each(noise: Noise, state: State, target: Target) -> State:
     prior, sigma, size = target.prior, jnp.exp(state.log_sigma), len(state.beta)
     pick, widen, accept = noise.jump_uniforms
     # Selection flattens the likelihood by an amount that varies over the posterior.
-    variances = sigma**2 * jnp.select(
-        [widen < 0.6, widen < 0.85], [1.0, 1 / target.flatness], 4 / target.flatness
-    )
+    flatness = target.flatness[noise.jumpers]
+    variances = sigma**2 * jnp.where(widen < 0.6, 1.0, jnp.where(widen < 0.85, 1, 4) / flatness)
     if target.event is None:
-        variances, loadings = jnp.full(size, sigma**2), jnp.zeros(size)
+        variances, loadings = jnp.full_like(variances, sigma**2), jnp.zeros(size)
     else:
         loadings = target.event.loadings.T
 
@@ -128,10 +132,12 @@ def jump_each(noise: Noise, state: State, target: Target) -> State:
 
     means = target.statistic_means(state.beta)
     start = (target.response - state.beta @ target.columns, means, state.log_selection, state.slope)
-    inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma), variances)
+    inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma))
+    inputs = jax.tree.map(lambda x: x[noise.jumpers], inputs)
     (_, _, log_selection, slope), (beta, label) = lax.scan(
-        jump, start, (*inputs, pick, accept, noise.jump_normals)
+        jump, start, (*inputs, variances, pick, accept, noise.jump_normals)
     )
+    beta, label = state.beta.at[noise.jumpers].set(beta), state.label.at[noise.jumpers].set(label)
     return State(beta, label, state.log_sigma, log_selection, slope)
 
 

@@ -5,7 +5,7 @@ mean and variance. The approximation stays accurate when the mean is far outside
 where a vague prior takes it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,8 @@ from jaxposi.numerics.normal import LOG_SQRT_2PI, log_region, scaled_tail
 from jaxposi.numerics.precision import Array
 
 UNBOUNDED = 1e40
-_SWEEPS = 3
+# Sweeps go on until none moves a mean by this many standard deviations. The error is of second order.
+_TOLERANCE, _MOST_SWEEPS = 0.4, 100
 _STIFFEST = 1e8
 # The log gain from a free sign is believed up to about this much, and beyond it at this rate.
 _TRUSTED_GAIN, _DISCOUNT = 1.2, 0.15
@@ -69,11 +70,12 @@ class _Update(NamedTuple):
     pull: Array
     stiffness: Array
     log_mass: Array
+    squared_change: Array  # of the mean, in standard deviations
 
 
 def _refit(q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array | None) -> _Update:
     def along(values: Array) -> Array:
-        return values[j] if directions is None else directions[j] @ values
+        return values[j] if directions is None else jnp.sum(values * directions[j], -1)
 
     row, at = along(q.covariance), along(q.mean)
     variance = along(row)
@@ -83,7 +85,7 @@ def _refit(q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array 
     new_mean, new_variance = centre + spread * shift, free_variance * ratio
     site = new_mean / new_variance - at / variance, 1 / new_variance - 1 / variance
     move, squeeze = (new_mean - at) / variance, (variance - new_variance) / variance**2
-    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site))
+    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site), move**2 * variance)
 
 
 def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
@@ -98,16 +100,31 @@ def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
 
 def fit_sites(mean: Array, event: Constraints, lower: Array, upper: Array) -> Gaussian:
     """The Gaussian that stands in for the statistics' law within these bounds."""
-    size, none, directions = len(lower), jnp.zeros_like(lower), event.directions()
+    size, none, zero, directions = (
+        len(lower),
+        jnp.zeros_like(lower),
+        jnp.zeros((), mean.dtype),
+        event.directions(),
+    )
 
     # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
     # reading and writing it in one step would copy it.
-    def step(count: Array, state: tuple[Gaussian, _Update]) -> tuple[Gaussian, _Update]:
-        q = _apply(state[0], (count - 1) % size, state[1])
-        return q, _refit(q, count % size, lower, upper, directions)
+    def step(j: Array, state: Any) -> Any:
+        q = _apply(state[0], (j - 1) % size, state[1])
+        return q, _refit(q, j, lower, upper, directions), jnp.maximum(state[2], state[1].squared_change)
 
-    start = Gaussian(mean, event.correlation, none, none, none[0]), _Update(0 * mean, *[none[0]] * 5)
-    return lax.fori_loop(0, _SWEEPS * size + 1, step, start)[0]
+    def sweep(state: Any) -> Any:
+        q, update, _, count = state
+        q, update, change = lax.fori_loop(0, size, step, (q, update._replace(squared_change=zero), zero))
+        return q, update, jnp.maximum(change, update.squared_change), count + 1
+
+    # Far outside the event, stopping early can understate the probability without limit.
+    def is_unsettled(state: Any) -> Array:
+        return (state[3] < 2) | (state[2] > _TOLERANCE**2) & (state[3] < _MOST_SWEEPS)
+
+    start = Gaussian(mean, event.correlation, none, none, zero), _Update(0 * mean, *[zero] * 6), zero, 0
+    q, update, *_ = lax.while_loop(is_unsettled, sweep, start)
+    return _apply(q, size - 1, update)
 
 
 def one_sided(event: Constraints, is_above: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from jaxposi.numerics.normal import log_region, log_tail
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.tail_quantile import tail_quantile
 
-_PATHS_PER_GUIDE, _PATHS_IN_A_CONE = 12, 48
+_PATHS_PER_GUIDE, _PATHS_IN_A_CONE = 20, 64
 
 
 def _truncated_draw(uniform: Array, lower: Array, upper: Array, inside: Array) -> Array:

@@ -1,5 +1,6 @@
 """The fixed kind's draws, weighted from the approximate selection probability to the exact one."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxposi.model.priors import Prior
 _SIMULATOR_GOAL, _MOST_PASSES = 0.12, 24
 # Below this share of effective draws, the weights show that the approximation misses sign patterns.
 _FAIR_EFFICIENCY = 0.3
+_FEW_COLUMNS = 6
 
 
 class _UnevenWeights(Exception):
@@ -29,7 +31,7 @@ def _refuse_uneven(weights: np.ndarray) -> None:
 def _weigh(rng: np.random.Generator, event: Constraints, means: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
     """Each draw's weight, and the squared relative error of its simulated selection probability."""
     size = means.shape[-1]
-    batch = 256 if size <= 6 else 32
+    batch = 256 if size <= _FEW_COLUMNS else 32
     batches = list(zip(means.reshape(-1, batch, size), sigmas.reshape(-1, batch), strict=True))
     totals = np.zeros((2, sigmas.size))
     for passes in range(1, _MOST_PASSES + 1):
@@ -47,7 +49,16 @@ def _weighted_rounds(
     rng: np.random.Generator, target: Target, event: Constraints, prior: Prior
 ) -> Iterator[Round]:
     to_statistics = np.linalg.solve(target.columns, event.loadings.T)
-    for draws in chain_rounds(rng, target._replace(event=event), prior):
+    rounds = chain_rounds(rng, target._replace(event=event), prior)
+    # With free signs a weight costs as much as a draw, and neighbouring draws are much alike.
+    stride = 2 if event.has_free_sign().any() and len(event.observed) > _FEW_COLUMNS else 1
+    while True:
+        draws = Round(
+            *(
+                np.concatenate(parts)[::stride]
+                for parts in zip(*itertools.islice(rounds, stride), strict=True)
+            )
+        )
         weights, errors = _weigh(rng, event, draws.means @ to_statistics - event.observed, draws.sigmas)
         yield draws._replace(weights=weights, errors=errors)
 

@@ -1,13 +1,15 @@
 """`jaxposi regress`: select predictors from a table, and report their adjusted coefficients."""
 
+import functools
 from argparse import Namespace
+from collections.abc import Callable
 
-import numpy as np
 import pyarrow as pa
 
-from jaxposi.inference.fitting.fit import fit
+from jaxposi.inference.regression.coding import column_names
 from jaxposi.inference.regression.design import Design, reduce_design
 from jaxposi.inference.regression.fitting import regression
+from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_prior, report
 from jaxposi.interfaces.observations import read_observations
@@ -15,45 +17,48 @@ from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.tables.reading import open_table
 from jaxposi.interfaces.tables.writing import write_table
-from jaxposi.model.column_rules import Lasso, Screen
-from jaxposi.model.families import NormalMixture
+from jaxposi.model.column_rules import ColumnRule, Columns, Lasso, Screen, Stepwise
 from jaxposi.storage import save_prior
+
+_DEFAULT_SCREEN = 1.96
 
 
 def run(arguments: Namespace) -> None:
     check_destinations(arguments)
-    given_prior, units, kind = stated_prior(arguments, scale_units="z")
+    given_prior, _, kind = stated_prior(arguments, scale_units="z")
+    fit_intercept = not arguments.no_intercept
     with open_table(arguments.file, expected=[arguments.response], sheet=arguments.sheet) as table:
         X, y, notes = read_observations(
-            table, arguments.response, arguments.predictors or (), arguments.exclude
+            table, arguments.response, arguments.predictors or (), arguments.exclude, fit_intercept
         )
-    design = reduce_design(X.values, y, X.columns, not arguments.no_intercept)
-    sigma = arguments.sigma or design.estimated_sigma()
-    if arguments.lasso is None:
-        selection: Screen | Lasso = Screen(arguments.screen * sigma)
-        rule = f"Screening at marginal |z| ≥ {arguments.screen:g}"
-    else:
-        selection = Lasso(arguments.lasso * sigma, standardize=True)
-        rule = f"The lasso on standardised columns, with a penalty of {arguments.lasso:g} σ"
-    prior = given_prior or _fitted_prior(design, sigma, units or "z")
-    report(*notes, f"{rule}, for σ = {sigma:.4g}.", describe_prior(prior, kind, fitted=given_prior is None))
-
-    summary = regression(
+    if given_prior is None and arguments.prior_units == "effect":
+        notes.append("--prior-units was not used, since a learned prior is always on the z scale.")
+    report(*notes)
+    fit_with = functools.partial(
+        regression,
         X,
         y,
-        selection,
-        padded(prior),
+        prior=given_prior and padded(given_prior),
         kind=kind,
         sigma=arguments.sigma,
-        fit_intercept=not arguments.no_intercept,
+        fit_intercept=fit_intercept,
         key=arguments.seed,
         ess=arguments.ess,
         max_draws=arguments.max_draws,
-    ).summary(arguments.level)
+    )
+    design = reduce_design(X.matrix, y, column_names(X.terms), fit_intercept)
+    fit = fit_with(_selection(arguments, design, kind, fit_with))
+    prior = given_prior or fit.prior
+    if prior is None and arguments.save_prior:  # nothing was selected, so nothing was sampled
+        prior = fit_with(Stepwise(1)).prior
+    if prior is not None:
+        report(describe_prior(prior, kind, fitted=given_prior is None))
+
+    summary = fit.summary(arguments.level, posi=arguments.posi)
     if arguments.output:
         batch = pa.record_batch({"term": pa.array(summary.names, pa.string()), **summary.columns})
         write_table(arguments.output, batch.schema, [batch])
-    if arguments.save_prior:
+    if prior is not None and arguments.save_prior:
         save_prior(prior, arguments.save_prior)
     print(summary)
     report(*(f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path))
@@ -63,13 +68,29 @@ def run(arguments: Namespace) -> None:
         write_coefficients(arguments.plot, summary, arguments.level)
 
 
-def _fitted_prior(design: Design, sigma: float, units: str) -> NormalMixture:
-    """Empirical Bayes on the full model's estimates, each taken with its own standard error."""
-    if tied := design.collinear_names(np.arange(len(design.lengths))):
-        raise ValueError(
-            f"no prior can be fitted, since the columns {tied} are collinear or outnumber the rows: "
-            "leave some out with --exclude, or give --weights and --scales"
+def _selection(
+    arguments: Namespace, design: Design, kind: str, fit_with: Callable[[ColumnRule], RegressionFit]
+) -> ColumnRule:
+    if arguments.model:
+        return Columns(arguments.model)
+    if arguments.stepwise:
+        return Stepwise(None if arguments.stepwise == "bic" else arguments.stepwise)
+    is_wide, is_unstated = (
+        len(design.lengths) >= design.rows,
+        arguments.screen is None and not arguments.lasso,
+    )
+    # Screening so many columns would often keep more than the rows can fit.
+    if arguments.lasso == "cv" or (is_unstated and is_wide and kind == "random"):
+        return Lasso("cv")
+    # With no residual, σ is learned. The model that follows reuses those draws.
+    sigma = arguments.sigma or (
+        design.estimated_sigma() if design.residual_df else fit_with(Stepwise(1)).sigma
+    )
+    if arguments.lasso:
+        report(
+            f"The lasso on standardised columns, with a penalty of {arguments.lasso:g} σ, for σ = {sigma:.4g}."
         )
-    estimator = np.linalg.inv(design.columns) / (sigma if units == "z" else design.lengths[:, None])
-    fitted = fit(estimator @ design.response, sigma * np.linalg.norm(estimator, axis=1), None, "effect", 0.0)
-    return NormalMixture(fitted.weights, fitted.scales, units=units)
+        return Lasso(arguments.lasso * sigma, standardize=True)
+    threshold = _DEFAULT_SCREEN if is_unstated else arguments.screen
+    report(f"Screening at marginal |z| ≥ {threshold:g}, for σ = {sigma:.4g}.")
+    return Screen(threshold * sigma)

@@ -1,6 +1,6 @@
 """The subcommands, their options and their help."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 from jaxposi import __version__
@@ -75,7 +75,7 @@ def _regress(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help=f"a row for each observation: {_FORMATS}")
     add("--response", metavar="COL", required=True, help="the column to predict")
-    add("--predictors", metavar="COL", nargs="+", help="the candidates (default: every other numeric column)")
+    add("--predictors", metavar="COL", nargs="+", help="the candidates (default: every other column)")
     add("--exclude", metavar="COL", nargs="+", default=[], help="columns to leave out, such as identifiers")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add(
@@ -83,29 +83,39 @@ def _regress(parser: ArgumentParser) -> None:
     )
     add("--no-intercept", action="store_true", help="do not centre the columns")
     _output(parser, "the coefficients here too")
-    _plot(parser, "the naive, adjusted and PoSI intervals")
+    add(
+        "--posi",
+        action=BooleanOptionalAction,
+        help="give PoSI's intervals (default: up to 20 columns; beyond, they rest on Scheffé's bound)",
+    )
+    _plot(parser, "the intervals")
 
     rule = parser.add_argument_group(
-        "selection", "Both are on the z scale, so the columns' units do not matter."
+        "selection",
+        "The columns' units do not matter. The default is --screen 1.96, or --lasso cv with as many columns "
+        "as rows. The fixed kind takes --screen Z, --lasso Z and --stepwise N.",
     )
     add = rule.add_mutually_exclusive_group().add_argument
-    add(
-        "--screen",
-        metavar="Z",
-        type=values.not_negative,
-        default=1.96,
-        help="keep marginal |z| ≥ Z (the default, at 1.96)",
-    )
+    add("--screen", metavar="Z", type=values.not_negative, help="keep marginal |z| ≥ Z")
     add(
         "--lasso",
-        metavar="Z",
-        type=values.positive,
-        help="the lasso on standardised columns, with penalty Z × σ",
+        metavar="Z|cv",
+        type=values.word_or("cv", values.positive),
+        help="the lasso on standardised columns, with penalty Z × σ or by cross-validation",
     )
+    add(
+        "--stepwise",
+        metavar="N|bic",
+        nargs="?",
+        const="bic",
+        type=values.word_or("bic", values.whole(1)),
+        help="forward selection, for N steps or by BIC (the default)",
+    )
+    add("--model", metavar="COL", nargs="+", help="a model that was chosen elsewhere")
 
     _prior(
         parser,
-        "the full model's estimates",
+        "the data, along with the coefficients",
         "random (default): the coefficients are draws from the prior. fixed: they stay put, and the data "
         "were seen because they selected this model",
         "a prior on the coefficient, or on coefficient × column length / σ (default: z)",

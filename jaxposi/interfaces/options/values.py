@@ -52,6 +52,10 @@ def whole(least: int) -> Callable[[str], int]:
     return parse
 
 
+def word_or(word: str, parse: Callable[[str], float]) -> Callable[[str], float | str]:
+    return lambda text: word if text.lower() == word else parse(text)
+
+
 def degrees(text: str) -> float | str:
     is_column = isinstance(number_or_column(text), str)
     return text if is_column else _checked(text, lambda value: value > 0, "be positive")

@@ -11,8 +11,8 @@ MOST_TERMS = 30
 _LONGEST_NAME = 32
 # The label, the centre's column, the prefix of the ends' columns, and the colour.
 _INTERVALS = (
-    ("naive", "estimate", "naive", canvas.GREY),
     ("adjusted", "post_mean", "post", canvas.BLUE),
+    ("naive", "estimate", "naive", canvas.GREY),
     ("PoSI", "estimate", "posi", canvas.RED),
 )
 
@@ -20,7 +20,7 @@ _INTERVALS = (
 def coefficients(
     fit: RegressionFit | CoefficientTable, *, standardize: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """The naive, adjusted and PoSI intervals of the selected coefficients.
+    """The adjusted and naive intervals of the selected coefficients, and PoSI's if the summary has them.
 
     Of more than 30 coefficients, the 30 with the largest |z| are drawn.
 
@@ -38,8 +38,9 @@ def coefficients(
 
     ax = canvas.axes_or_new(ax)
     ax.axvline(0, color=canvas.PALE, linewidth=0.8)
-    for index, (label, centre, prefix, colour) in enumerate(_INTERVALS):
-        y = np.arange(len(rows)) + 0.22 * (index - 1)
+    shown = [interval for interval in _INTERVALS if f"{interval[2]}_lower" in table.columns]
+    for index, (label, centre, prefix, colour) in enumerate(shown):
+        y = np.arange(len(rows)) + 0.22 * (index - (len(shown) - 1) / 2)
         lower, upper = (table[f"{prefix}_{end}"][rows] / unit for end in ("lower", "upper"))
         ax.hlines(y, lower, upper, color=colour, label=label)
         ax.plot(table[centre][rows] / unit, y, "o", color=colour, markersize=3.5)
