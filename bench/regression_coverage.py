@@ -13,10 +13,11 @@ import numpy as np
 import jaxposi as jp
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from regression_models import SPARSE, autoregressive, coverage_hits
+from regression_models import SPARSE, autoregressive, coverage_hits, describe_coverage
 
-RULES = {"screen": jp.Screen(2.0), "lasso": jp.Lasso(2.0)}
-SIGNS = np.array([0, 1, 1, 0, 0, -1, 0, 0, 1, 0])
+RULES = {"screen": jp.Screen(2.0), "lasso": jp.Lasso(2.0), "steps": jp.Stepwise(4)}
+# The fixed kind's model: each column's sign, times the step at which it enters.
+STEPS = np.array([0, 1, 4, 0, 0, -2, 0, 0, 3, 0])
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--kind", nargs="+", default=["random", "fixed"])
@@ -28,13 +29,6 @@ arguments = parser.parse_args()
 
 for kind, rule in itertools.product(arguments.kind, arguments.rule):
     rng, gram = np.random.default_rng(arguments.seed), autoregressive(10, 0.5)
-    hits = coverage_hits(rng, gram, RULES[rule], SIGNS, SPARSE, kind, arguments.replicates, ess=arguments.ess)
-    covered, counts = np.array([hit.sum(1) for hit in hits]), np.array([hit.shape[1] for hit in hits])
-    adjusted, naive = covered.sum(0) / counts.sum()
-    # Intervals from one data set are dependent, so the error is taken over data sets.
-    error = np.linalg.norm(covered[:, 0] - adjusted * counts) / counts.sum()
-    print(
-        f"{kind:6} {rule:6} {covered[:, 0].sum()} of {counts.sum()} intervals from {len(hits)} data sets: "
-        f"{adjusted:.1%} ± {error:.1%} (naive {naive:.1%})",
-        flush=True,
-    )
+    signs = STEPS if rule == "steps" else np.sign(STEPS)
+    hits = coverage_hits(rng, gram, RULES[rule], signs, SPARSE, kind, arguments.replicates, ess=arguments.ess)
+    print(f"{kind:6} {rule:6} {describe_coverage(hits)}", flush=True)

@@ -1,6 +1,7 @@
 """Regression problems with known answers, made without the library's sampler or simulator."""
 
 import numpy as np
+from scipy.optimize import linprog
 from scipy.special import log_ndtr, ndtri_exp
 
 import jaxposi as jp
@@ -40,6 +41,50 @@ def autoregressive(size, correlation):
     return correlation ** np.abs(np.subtract.outer(np.arange(size), np.arange(size)))
 
 
+# Coefficients on the z scale, for a number of columns.
+TRUTHS = {
+    "sparse": lambda rng, size: rng.permutation(
+        np.r_[rng.choice([-1, 1], 5) * [2, 3, 4, 5, 6], np.zeros(size - 5)]
+    ),
+    "dense": lambda rng, size: rng.uniform(-1, 1, size) * (300 / size) ** 0.5,
+    "null": lambda rng, size: np.zeros(size),
+    "equal": lambda rng, size: rng.permutation(3.0 * (np.arange(size) < 5)),
+    "heavy": lambda rng, size: rng.standard_cauchy(size) * 10 / size,
+}
+
+
+def simulate_regression(rng, rows, columns, truth):
+    """X with correlations 0.5^|i−j|, the mean of y, and y."""
+    X = rng.normal(size=(rows, columns)) @ with_gram(autoregressive(columns, 0.5))
+    mean = X @ TRUTHS[truth](rng, columns) / rows**0.5
+    return X, mean, mean + rng.normal(size=rows)
+
+
+def submodel_target(X, mean, model):
+    return np.linalg.pinv(X[:, model] - X[:, model].mean(0)) @ mean
+
+
+def covered(fit, target):
+    """Whether each 95% interval, adjusted and naive, holds its target."""
+    table = fit.summary(posi=False)
+    return np.stack(
+        [(table[f"{x}_lower"] <= target) & (target <= table[f"{x}_upper"]) for x in ("post", "naive")]
+    )
+
+
+def coverage(hits):
+    """The share of hits, and its standard error. Intervals from one data set are dependent."""
+    held, counts = np.transpose([(np.sum(hit), np.size(hit)) for hit in hits])
+    share = held.sum() / counts.sum()
+    return share, np.linalg.norm(held - share * counts) / counts.sum()
+
+
+def describe_coverage(hits):
+    (adjusted, error), (naive, _) = (coverage([hit[row] for hit in hits]) for row in (0, 1))
+    counts = f"{sum(hit.shape[1] for hit in hits)} intervals from {len(hits)} data sets"
+    return f"{adjusted:.1%} ± {error:.1%} (naive {naive:.1%}), {counts}"
+
+
 def _truncated_normal(rng, lower, upper):
     flip = upper < -lower
     near, far = log_ndtr(-np.where(flip, -upper, lower)), log_ndtr(-np.where(flip, -lower, upper))
@@ -69,6 +114,22 @@ def selected_scores(rng, gram, betas, rule, signs, sweeps=500):
     return np.linalg.solve(contrasts, u.T).T
 
 
+def scores_in_cone(rng, gram, betas, rule, signs, sweeps=1000):
+    """The same for stepwise selection, by Gibbs steps along random directions of the whitened scores."""
+    contrasts, faces = rule.event(gram, np.ones(len(gram)), signs)
+    root = np.linalg.cholesky(gram)
+    walls, means = faces @ contrasts @ root, betas @ root
+    inside = linprog(np.zeros(len(gram)), -walls, -np.ones(len(walls)), bounds=(None, None)).x
+    y = np.tile(inside, (len(betas), 1))
+    for _ in range(sweeps):
+        for direction in np.linalg.qr(rng.normal(size=gram.shape))[0]:
+            slope, centre = walls @ direction, (means - y) @ direction
+            ends = -y @ walls.T / slope
+            low, high = ends.max(1, where=slope > 0, initial=-99), ends.min(1, where=slope < 0, initial=99)
+            y += np.outer(centre + _truncated_normal(rng, low - centre, high - centre), direction)
+    return y @ root.T
+
+
 def coverage_hits(rng, gram, rule, signs, prior, kind, replicates, **options):
     """For each data set, whether each 95% interval, adjusted and naive, held its target.
 
@@ -78,7 +139,8 @@ def coverage_hits(rng, gram, rule, signs, prior, kind, replicates, **options):
     X, shape = with_gram(gram), (replicates * (1 if kind == "fixed" else 20), len(gram))
     betas = rng.normal(size=shape) * rng.choice(prior.scales, shape, p=prior.weights)
     if kind == "fixed":
-        scores = selected_scores(rng, gram, betas, rule, signs)
+        sampler = scores_in_cone if isinstance(rule, jp.Stepwise) else selected_scores
+        scores = sampler(rng, gram, betas, rule, signs)
     else:
         scores = betas @ gram + rng.normal(size=shape) @ X
     hits = []
@@ -88,9 +150,7 @@ def coverage_hits(rng, gram, rule, signs, prior, kind, replicates, **options):
         )
         assert kind == "random" or fit.model.tolist() == np.flatnonzero(signs).tolist()
         if len(fit.model):
-            target, (lower, upper) = np.linalg.pinv(X[:, fit.model]) @ X @ beta, fit.interval()
-            naive = np.abs(fit.least_squares.estimate - target) <= 1.959964 * fit.least_squares.se
-            hits.append(np.stack([(lower <= target) & (target <= upper), naive]))
+            hits.append(covered(fit, np.linalg.pinv(X[:, fit.model]) @ X @ beta))
         if len(hits) == replicates:
             break
     return hits

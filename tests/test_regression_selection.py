@@ -66,8 +66,8 @@ def test_simulated_probability_matches_a_one_factor_integral(means):
     centre = event.loadings @ np.linalg.solve(gram, means) - event.observed
     with eager_float64():
         approximation = float(approximate_log_probability(event, centre, 1.0))
-        key, centres = np.zeros(2, np.uint32), np.tile(centre, (400, 1))
-        ratios, variances = np.asarray(simulate_ratio(key, event, centres, np.ones(400), True))
+        key, centres = np.random.default_rng(0), np.tile(centre, (400, 1))
+        ratios, variances = np.asarray(simulate_ratio(key, event, centres, np.ones(400)))
     error = np.sqrt(variances.mean() / 400) / ratios.mean()
     assert error < 0.02
     assert approximation + np.log(ratios.mean()) == pytest.approx(expected, abs=4 * error + 1e-6)

@@ -87,7 +87,7 @@ def _is_identifier(variable: Variable) -> bool:
 
 
 def usable(variables: Sequence[Variable], checks_numbers: bool = True) -> tuple[list[Variable], list[str]]:
-    """The variables that can be predictors, and notes on the rest. Numbers are identifiers only if checked."""
+    """The possible predictors, and notes on the rest. Numbers count as identifiers only if checked."""
     kept, left_out = [], dict[str, list[str]]()
     for variable in variables:
         if variable.values is None:

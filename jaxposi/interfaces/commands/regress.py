@@ -87,9 +87,7 @@ def _selection(
         design.estimated_sigma() if design.residual_df else fit_with(Stepwise(1)).sigma
     )
     if arguments.lasso:
-        report(
-            f"The lasso on standardised columns, with a penalty of {arguments.lasso:g} σ, for σ = {sigma:.4g}."
-        )
+        report(f"The lasso on standardised columns, with penalty {arguments.lasso:g} σ, for σ = {sigma:.4g}.")
         return Lasso(arguments.lasso * sigma, standardize=True)
     threshold = _DEFAULT_SCREEN if is_unstated else arguments.screen
     report(f"Screening at marginal |z| ≥ {threshold:g}, for σ = {sigma:.4g}.")
