@@ -1,6 +1,7 @@
 """Coverage of the submodel's target with no prior and no σ given, for each way of choosing the model.
 
 Columns have correlations 0.5^|i−j| and σ is 1. No truth is a draw from the prior that is learned.
+The lasso is slow and keeps many columns, so it gets a third of the data sets.
 
 python bench/regression_learned.py [--shapes 100x30 100x300] [--truths sparse dense] [--replicates 300]
 """
@@ -22,16 +23,17 @@ from regression_models import TRUTHS, covered, describe_coverage, simulate_regre
 def rules(X, y):
     most_correlated = np.argsort(-np.abs(np.corrcoef(y, X.T)[0, 1:]))[:8]
     return {
-        'Lasso("cv")': jp.Lasso("cv"),
-        "Stepwise()": jp.Stepwise(),
-        "Stepwise(5)": jp.Stepwise(5),
-        "Columns": jp.Columns(most_correlated),
+        "cv": jp.Lasso("cv"),
+        "bic": jp.Stepwise(),
+        "steps": jp.Stepwise(5),
+        "columns": jp.Columns(most_correlated),
     }
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shapes", nargs="+", default=["100x30", "100x300"])
 parser.add_argument("--truths", nargs="+", choices=TRUTHS, default=["sparse", "dense"])
+parser.add_argument("--rules", nargs="+", default=["cv", "bic", "steps", "columns"])
 parser.add_argument("--replicates", type=int, default=300)
 parser.add_argument("--ess", type=int, default=300)
 parser.add_argument("--seed", type=int, default=0)
@@ -42,6 +44,8 @@ for shape, truth in itertools.product(options.shapes, options.truths):
     for replicate in range(options.replicates):
         X, mean, y = simulate_regression(rng, *map(int, shape.split("x")), truth)
         for name, rule in rules(X, y).items():
+            if name not in options.rules or (name == "cv" and 3 * replicate >= options.replicates):
+                continue
             try:
                 fit = jp.regression(X, y, rule, kind="random", ess=options.ess, key=replicate)
             except jp.ConvergenceError:
@@ -49,6 +53,6 @@ for shape, truth in itertools.product(options.shapes, options.truths):
                 continue
             hits[name].append(covered(fit, submodel_target(X, mean, fit.model)))
     for name, found in hits.items():
-        print(f"{shape:8} {truth:7} {name:12} {describe_coverage(found)}", flush=True)
+        print(f"{shape:8} {truth:7} {name:8} {describe_coverage(found)}", flush=True)
     if failures:
         print(f"{failures} fits did not converge")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from regression_models import REFERENCE, SPARSE, UNIT, autoregressive, coverage_hits, fit_pair, with_gram
 from scipy import stats
-from scipy.special import ndtr
+from scipy.special import log_ndtr, ndtr
 
 import jaxposi as jp
 
@@ -31,6 +31,24 @@ def test_matches_the_reference(prior, kind, rule, rho, scores, means, stds):
     if kind == "random":
         np.testing.assert_allclose([fit.mean(), fit.std()], [means, stds], atol=0.03)
     assert (fit.diagnostics.simulator_error > 0) == (kind == "fixed")
+
+
+def test_stepwise_matches_quadrature():
+    """One step keeps the first column when the sum and the difference of the scores are positive.
+
+    Those two are independent, so the probability is a product.
+    """
+    rho, scores = 0.6, np.array([2.9, 2.2])
+    fit = fit_pair(rho, scores, jp.Stepwise(1), SPARSE, "fixed", ess=3000)
+    grid = np.linspace(-10, 10, 401)
+    mass = 0.9 * stats.norm.pdf(grid, 0, 0.2) + 0.1 * stats.norm.pdf(grid, 0, 2)
+    a, b = np.meshgrid(grid, grid)
+    selection = log_ndtr((a + b) * np.sqrt((1 + rho) / 2)) + log_ndtr((a - b) * np.sqrt((1 - rho) / 2))
+    density = np.outer(mass, mass) * np.exp(
+        a * scores[0] + b * scores[1] - (a**2 + b**2) / 2 - rho * a * b - selection
+    )
+    mean = np.average(a + rho * b, weights=density)
+    assert_within_error(fit, mean, np.sqrt(np.average((a + rho * b - mean) ** 2, weights=density)))
 
 
 def test_a_student_prior_matches_quadrature():
@@ -67,7 +85,7 @@ def test_unknown_sigma_a_point_mass_and_z_units_match_quadrature():
 
 def test_flat_prior_with_a_near_miss_matches_the_one_dimensional_posterior():
     """The lasso's conditions on the kept and the dropped column are independent."""
-    fit = fit_pair(0.6, (2.3, 0.6 * 0.3 + 1.99), jp.Lasso(2), jp.Flat(), "fixed", ess=1000)
+    fit = fit_pair(0.6, (2.3, 0.6 * 0.3 + 1.99), jp.Lasso(2), None, "fixed", ess=1000)
     assert fit.model.tolist() == [0]
     exact = jp.posterior(2.3, jp.Above(2.0), jp.Flat(), kind="fixed")
     assert abs(fit.mean() - exact.mean()) < 4 * fit.diagnostics.mcse
@@ -189,8 +207,8 @@ def test_an_empty_model(frame):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X, y: {"X": X.assign(age=X.age.where(X.index != 4))}, r"'age' must not hold NaN.*\[4\]"),
-        (lambda X, y: {"X": X.assign(site="north")}, "'site' must be a number"),
+        (lambda X, y: {"X": X.assign(age=X.age.where(X.index != 4))}, "NaN.*'age' .1, the first in row 4"),
+        (lambda X, y: {"X": X.assign(site=["north", 1.5] * 15)}, "'site' must hold either"),
         (lambda X, y: {"X": X.assign(months=12 * X.age)}, "selected columns 'age', 'months' are collinear"),
         (
             lambda X, y: {"X": X.assign(months=X.age), "selection": jp.Screen(3)},
@@ -203,6 +221,21 @@ def test_an_empty_model(frame):
         (lambda X, y: {"selection": 2.0}, "Screen"),
         (lambda X, y: {"selection": jp.Lasso(0)}, "penalty"),
         (lambda X, y: {"selection": jp.Screen(-1)}, "threshold"),
+        (lambda X, y: {"selection": jp.Lasso("best")}, "'cv'"),
+        (lambda X, y: {"selection": jp.Stepwise(0)}, "steps"),
+        (lambda X, y: {"selection": jp.Stepwise(3)}, "only 2 independent"),
+        (lambda X, y: {"selection": jp.Stepwise()}, "cannot condition.*kind='random'"),
+        (lambda X, y: {"selection": jp.Lasso("cv")}, "cannot condition.*kind='random'"),
+        (lambda X, y: {"selection": jp.Columns([0])}, "cannot condition.*kind='random'"),
+        (lambda X, y: {"selection": jp.Columns([0.5])}, "indices or names"),
+        (lambda X, y: {"selection": jp.Columns(["sex", 3]), "kind": "random"}, "no column 'sex', 3"),
+        (lambda X, y: {"selection": jp.Columns("site"), "kind": "random"}, "'site' are constant"),
+        (lambda X, y: {"prior": None, "kind": "both"}, "kind must be"),
+        (lambda X, y: {"X": X * np.nan, "sigma": 0, "ess": 1}, "(?s)3 things.*dose.*site.*age.*sigma.*ess"),
+        (
+            lambda X, y: {"X": np.eye(30), "selection": jp.Stepwise()},
+            "(?s)3 things.*cannot condition.*more rows than columns.*sigma must be given",
+        ),
         (lambda X, y: {"prior": jp.Flat(), "kind": "random"}, "flat"),
         (lambda X, y: {"X": X[:7], "y": y[:7], "prior": jp.Flat()}, "more rows"),
     ],

@@ -44,6 +44,38 @@ def test_an_event_holds_exactly_when_the_report_is_the_same(seed, rule):
         assert holds == (report(rule.signs(X, lengths, other)) == report(signs)).all()
 
 
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.integers(1, 5))
+def test_stepwise_is_greedy_and_its_cone_holds_the_same_paths(seed, steps):
+    rng, X, lengths, y = random_problem(seed, 12, 5)
+    rule, path = jp.Stepwise(steps), []
+    signs = rule.signs(X, lengths, y)
+    for _ in range(steps):
+        path.append(min(set(range(5)) - set(path), key=lambda j: np.linalg.lstsq(X[:, [*path, j]], y)[1][0]))
+    assert np.abs(signs[path]).tolist() == list(range(1, steps + 1))
+    contrasts, faces = rule.event(X.T @ X, lengths, signs)
+    for other in y + rng.normal(size=(30, 12)) * np.linspace(0, 2, 30)[:, None]:
+        assert (faces @ contrasts @ X.T @ other >= 0).all() == (rule.signs(X, lengths, other) == signs).all()
+
+
+def test_simulated_probability_of_a_cone_matches_a_count():
+    rng, X, lengths, y = random_problem(1, 12, 6)
+    y = y + X[:, :3] @ [9, -7, 4]
+    rule, gram = jp.Stepwise(4), X.T @ X
+    signs = rule.signs(X, lengths, y)
+    cone, beta = rule.event(gram, lengths, signs), 0.7 * np.linalg.lstsq(X, y)[0]
+    scores = (X @ beta + rng.normal(size=(400_000, 12))) @ X
+    count = (scores @ (cone.faces @ cone.contrasts).T >= 0).all(1).sum()
+    event = standardise(cone, gram, y @ X, signs != 0, 1.0)
+    assert len(event.lower) < len(cone.faces)
+    centre = event.loadings @ beta - event.observed
+    with eager_float64():
+        approximation = np.exp(approximate_log_probability(event, centre, 1.0))
+        ratios, _ = simulate_ratio(rng, event, np.tile(centre, (400, 1)), np.ones(400))
+    assert count > 1000
+    assert 400_000 * approximation * ratios.mean() == pytest.approx(count, abs=4 * count**0.5)
+
+
 @pytest.mark.parametrize(
     "means",
     [[0, 0, 0, 0, 0, 0], [3, 2, -1, 0, 1, 1], [0.3, -0.2, 0, 2, -2, 1], [9, 4, 5, 25, 12, -8]],

@@ -99,7 +99,7 @@ def read_observations(
         raise problems.error()
 
     missing = np.array([is_missing(variable) for variable in (response, *variables)])
-    complete = ~missing.any(0)
+    complete = np.asarray(~missing.any(0))
     if not complete.all():
         gaps = listed([v.name for v, rows in zip((response, *variables), missing, strict=True) if rows.any()])
         if complete.sum() < 2:

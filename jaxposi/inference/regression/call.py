@@ -120,5 +120,20 @@ def read_call(
     if problems or choice is None:
         raise problems.error()
     ess = ess or int(np.clip(160_000 / len(design.lengths) ** 2, 2000, 40_000))
-    sampling = seed, ess, max_draws or max(100_000, 10 * ess)
-    return Call(candidates, y, design, selection, *choice, prior, kind, sigma, is_known, is_exact, *sampling)
+    max_draws, (signs, label) = max_draws or max(100_000, 10 * ess), choice
+    return Call(
+        candidates,
+        y,
+        design,
+        selection,
+        signs,
+        label,
+        prior,
+        kind,
+        sigma,
+        is_known,
+        is_exact,
+        seed,
+        ess,
+        max_draws,
+    )

@@ -124,7 +124,10 @@ def code(variables: Sequence[Variable], fit_intercept: bool, notes: Sequence[str
     if not variables:
         raise ValueError(" ".join(["X has no column to predict from.", *notes]))
     categories = [variable for variable in variables if variable.levels]
-    sizes = {variable.name: np.size(variable.values) * len(variable.levels or ()) for variable in categories}
+    sizes = {
+        variable.name: len(np.asarray(variable.values)) * len(variable.levels or ())
+        for variable in categories
+    }
     if sum(sizes.values()) > _MOST_INDICATOR_VALUES:
         raise ValueError(
             f"X's column {max(sizes, key=sizes.__getitem__)!r} has too many categories to code: "

@@ -53,8 +53,9 @@ class Constraints(NamedTuple):
         # With a free sign the flat stretch ends halfway to the other bound.
         least = np.where(self.has_free_sign(), 4 / np.maximum(self.upper - self.lower, 1e-4), 1e-4)
         stiffness = 0.7 / np.maximum(self.gaps(), least) ** 2
-        directions = np.eye(len(stiffness)) if self.faces is None else self.directions()
-        precision = np.linalg.inv(self.correlation) + stiffness * np.transpose(directions) @ directions
+        if (directions := self.directions()) is None:
+            directions = np.eye(len(stiffness))
+        precision = np.linalg.inv(self.correlation) + stiffness * directions.T @ directions
         natural = np.linalg.solve(self.correlation, self.loadings)
         return natural.T @ np.linalg.solve(precision, natural)
 

@@ -3,8 +3,8 @@
 The model follows the sparse linear mixed model of Zhou, Carbonetto and Stephens (2013). On unit
 columns each coefficient is `u + γ`:
 
-- `u ~ N(0, σ²τ²)` is a small effect that every column has. The share of y's variance that these
-  explain, beside the noise, has a Beta(1/2, 1) prior.
+- `u ~ N(0, σ²τ²)` is a small effect that every column has. The prior of log τ is flat from where these
+  are negligible, and falls off once they explain more of y than the noise does.
 - γ is zero, or normal with one of `_SCALES`, by weights with a Dirichlet prior. The scales count
   standard errors, for which u is part of the noise.
 
@@ -27,9 +27,13 @@ from jaxposi.inference.regression.sampling import CHAINS, ROUND_LENGTH, Round
 from jaxposi.model.families import NormalMixture
 from jaxposi.numerics.precision import Array
 
-_SCALES = np.append(0, 3 * 4.0 ** np.arange(6))
-# The Dirichlet prior's counts for the nonzero scales. They halve, which gives γ heavy tails.
-_SLAB_COUNTS = 0.5 ** np.arange(1, 7)
+_SCALES = np.append(0, 5 * 4.0 ** np.arange(6))
+# The Dirichlet prior's counts: for zero, per column, and for the other scales. Among many columns they
+# expect 5 to 25 large effects. A vaguer prior undercovers with few rows, where it either takes real effects
+# for noise or fits the noise. The later counts halve, which gives γ heavy tails.
+_ZERO_COUNT, _SLAB_COUNTS = 0.4, np.append(5, 0.5 ** np.arange(2, 7))
+# More nonzero γ could fit y exactly, and trap a chain near σ = 0. Denser truths are left to u.
+_ROWS_PER_EFFECT = 3
 _GRID_POINTS = 192
 _WARM_UP_ROUNDS, _RELOCATIONS, _LARGEST_BLOCK = 6, 2, 48
 _EACH_CHAIN = np.arange(CHAINS)
@@ -49,8 +53,8 @@ def _grid(design: Design, sigma: float) -> _Grid:
     squares, even = np.sum(design.columns**2, axis=1), design.rows / len(design.lengths)
     largest = 1e4 * even + 10 * np.sum((design.response / sigma) ** 2)
     variance = np.geomspace(1e-4 * min(even, 1), largest, _GRID_POINTS)
-    share, row_weights = variance / (variance + even), 1 / (1 + np.outer(variance, squares))
-    log_mass = np.log(share) / 2 - np.log1p(variance / even) + np.log(row_weights).sum(1) / 2
+    row_weights = 1 / (1 + np.outer(variance, squares))
+    log_mass = np.log(row_weights).sum(1) / 2 - np.log1p(variance / even)
     precisions = row_weights @ design.columns**2
     return _Grid(variance, log_mass, row_weights, precisions, precisions.mean(1) ** -0.5)
 
@@ -68,19 +72,23 @@ def _log_bayes_factor(z: Array, ratio: Array) -> Array:
 
 
 @quick_jit
-def _sweep(residual: Array, row_weights: Array, log_weights: Array, variances: Array, columns: Any) -> Any:
-    """Draw each label and γ given all the others, with σ as the unit."""
+def _sweep(
+    residual: Array, room: Array, row_weights: Array, log_weights: Array, variances: Array, columns: Any
+) -> Any:
+    """Draw each label and γ given all the others, with σ as the unit. `room` more may be nonzero."""
 
-    def draw(weighted: Array, inputs: Any) -> Any:
-        column, gamma, precision, uniform, normal = inputs
+    def draw(state: Any, inputs: Any) -> Any:
+        (weighted, room), (column, gamma, was_nonzero, precision, uniform, normal) = state, inputs
         z = (weighted @ column + precision * gamma) * lax.rsqrt(precision)
         ratios = variances * precision[:, None]
         label = _categorical(log_weights + _log_bayes_factor(z[:, None], ratios), uniform)
+        label = jnp.where(room + was_nonzero > 0, label, 0)
         trust = 1 - 1 / (1 + ratios[_EACH_CHAIN, label])
         new = (trust * z + jnp.sqrt(trust) * normal) * lax.rsqrt(precision)
-        return weighted - (new - gamma)[:, None] * row_weights * column, (new, label)
+        weighted -= (new - gamma)[:, None] * row_weights * column
+        return (weighted, room + was_nonzero - (label > 0)), (new, label)
 
-    return lax.scan(draw, row_weights * residual, columns)[1]
+    return lax.scan(draw, (row_weights * residual, room), columns)[1]
 
 
 class _Chains:
@@ -104,8 +112,9 @@ class _Chains:
 
     def draw_weights(self) -> None:
         counts = (self.label[..., None] == np.arange(len(_SCALES))).sum(1)
-        # The count for zero keeps the prior's expected number of large effects under ten.
-        masses = self.rng.gamma(counts + np.append(1 + len(self.columns) / 10, _SLAB_COUNTS)) + 1e-300
+        masses = (
+            self.rng.gamma(counts + np.append(1 + _ZERO_COUNT * len(self.columns), _SLAB_COUNTS)) + 1e-300
+        )
         self.weights = masses / masses.sum(1, keepdims=True)
 
     def sweep(self) -> None:
@@ -113,10 +122,17 @@ class _Chains:
         noise = self.rng.random(shape), self.rng.standard_normal(shape)
         gamma, label = _sweep(
             self.residual() / sigma,
+            max(self.rows // _ROWS_PER_EFFECT, 1) - np.count_nonzero(self.label, axis=1),
             grid.row_weights[self.point],
             np.log(self.weights),
             np.outer(grid.se[self.point], _SCALES) ** 2,
-            (self.placed_columns, (self.gamma / sigma).T, grid.precisions[self.point].T, *noise),
+            (
+                self.placed_columns,
+                (self.gamma / sigma).T,
+                self.label.T > 0,
+                grid.precisions[self.point].T,
+                *noise,
+            ),
         )
         self.gamma, self.label = sigma * np.asarray(gamma).T, np.array(label).T
 

@@ -26,7 +26,17 @@ def sample_random(
     seed: tuple[int, ...], design: Design, prior: Prior | None, sigma: float, is_known: bool, goal: Goal
 ) -> Sample:
     """Every call reads the same sequence from its start, so a result never depends on earlier calls."""
-    key = _fingerprint(seed, design._replace(names=None), prior, sigma, is_known)
+    key = _fingerprint(
+        seed,
+        design.columns,
+        design.response,
+        design.residual_norm,
+        design.rows,
+        design.lengths,
+        prior,
+        sigma,
+        is_known,
+    )
     # It is taken out while in use, so that no other thread finds it and an interrupted run is dropped.
     rounds = _kept.pop(key, None)
     _kept.clear()
