@@ -70,7 +70,7 @@ def test_simulated_probability_of_a_cone_matches_a_count():
     assert len(event.lower) < len(cone.faces)
     centre = event.loadings @ beta - event.observed
     with eager_float64():
-        approximation = np.exp(approximate_log_probability(event, centre, 1.0))
+        approximation = np.exp(approximate_log_probability(event, centre, 1.0)[0])
         ratios, _ = simulate_ratio(rng, event, np.tile(centre, (400, 1)), np.ones(400))
     assert count > 1000
     assert 400_000 * approximation * ratios.mean() == pytest.approx(count, abs=4 * count**0.5)
@@ -97,7 +97,7 @@ def test_simulated_probability_matches_a_one_factor_integral(means):
     event = standardise(jp.Screen(cut).event(gram, np.ones(6), selected), gram, scores, selected, 1.0)
     centre = event.loadings @ np.linalg.solve(gram, means) - event.observed
     with eager_float64():
-        approximation = float(approximate_log_probability(event, centre, 1.0))
+        approximation = float(approximate_log_probability(event, centre, 1.0)[0])
         key, centres = np.random.default_rng(0), np.tile(centre, (400, 1))
         ratios, variances = np.asarray(simulate_ratio(key, event, centres, np.ones(400)))
     error = np.sqrt(variances.mean() / 400) / ratios.mean()

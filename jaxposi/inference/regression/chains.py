@@ -44,7 +44,12 @@ def _strongest(design: Design) -> np.ndarray:
 
 
 def make_target(
-    design: Design, prior: Prior, event: Constraints | None, sigma: float, is_known: bool
+    design: Design,
+    prior: Prior,
+    sigma: float,
+    is_known: bool,
+    event: Constraints | None = None,
+    selected: Array = 0,
 ) -> Target:
     """`sigma` is the known σ, or else the estimate that the response is measured in."""
     size, on_z = len(design.lengths), prior.units == "z" and prior.is_proper
@@ -65,6 +70,8 @@ def make_target(
         block=block,
         information=information,
         flatness=np.ones(size) if event is None else np.diag(information),
+        # The selected columns are the likeliest to change component.
+        jump_rates=1 + 9 * selected,
         neighbours=_neighbours(design.columns),
     )
 

@@ -1,6 +1,7 @@
 """Where the samplers run, and how they are compiled."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxposi.numerics.precision import eager_float64
 _OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+_OPTIONS = {name: value for name, value in _OPTIONS.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 def quick_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

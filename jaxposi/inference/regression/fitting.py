@@ -18,9 +18,14 @@ from jaxposi.inference.regression.random_kind import sample_random
 from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.inference.regression.sampling import Goal, Sample
 from jaxposi.inference.regression.weighting import sample_fixed
-from jaxposi.model.column_rules import ColumnRule
+from jaxposi.model.column_rules import ColumnRule, Stepwise
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import uses_jax, working_dtype
+
+_FLAT_STEPWISE = (
+    "Under a flat prior each narrowly won step pushes the estimates far out, and these intervals often miss. "
+    "Prefer the random kind, or give a proper prior."
+)
 
 
 def regression(
@@ -103,6 +108,8 @@ def regression(
     selected, centred = matrix[:, model], float(fit_intercept)
     centres = centred * selected.mean(0), centred * call.y.mean()
     centre_se = WeightedDraws(centred * sigmas.values / len(matrix) ** 0.5, sigmas.weights)
+    if isinstance(call.selection, Stepwise) and prior is not None and not prior.is_proper:
+        notes = (*notes, _FLAT_STEPWISE)
     family = "learned" if call.prior is None else type(prior).__name__
     return RegressionFit(
         model=model,
@@ -125,5 +132,5 @@ def _sample(call: Call, goal: Goal) -> Sample:
     event = selection_event(call.design, call.selection, call.signs, call.sigma)
     if not call.prior.is_proper:
         check_flat_posterior(call.design, event, call.is_known)
-    target = make_target(call.design, call.prior, event, call.sigma, call.is_known)
+    target = make_target(call.design, call.prior, call.sigma, call.is_known, event, call.signs != 0)
     return sample_fixed(np.random.default_rng(call.seed), target, event, call.prior, goal)

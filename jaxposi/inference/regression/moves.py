@@ -35,6 +35,7 @@ class Target(NamedTuple):
     block: Array  # the coefficients that Hamiltonian steps move
     information: Array  # the likelihood's typical curvature in those
     flatness: Array  # (p,): its curvature in each coefficient, relative to the unadjusted likelihood's
+    jump_rates: Array  # (p,): how often each coefficient is among those that jump
     neighbours: Array  # (p, few): each column's most correlated others
 
     def units(self, log_sigma: Array) -> Array:
@@ -43,8 +44,11 @@ class Target(NamedTuple):
     def statistic_means(self, beta: Array) -> Array:
         return 0.0 if self.event is None else self.event.loadings @ beta - self.event.observed
 
-    def log_selection(self, means: Array, sigma: Array) -> Array:
-        return 0.0 if self.event is None else approximate_log_probability(self.event, means, sigma)
+    def log_selection(self, means: Array, sigma: Array) -> tuple[Array, Array, Array]:
+        """The value, and its slopes in the means and in log σ."""
+        return (
+            (0.0, 0.0, 0.0) if self.event is None else approximate_log_probability(self.event, means, sigma)
+        )
 
     def log_unadjusted(self, beta: Array, label: Array, log_sigma: Array) -> Array:
         squares = self.residual_squares + jnp.sum((self.response - beta @ self.columns) ** 2)
@@ -76,9 +80,9 @@ def draw_noise(rng: np.random.Generator, leading: tuple[int, ...], target: Targe
     # Under the fixed kind each proposal costs a selection probability. A flat prior has no labels to
     # jump between, and needs only a few jumps, for its tails.
     size, is_flat = len(target.columns), target.prior.exact is not None and not target.prior.exact.is_proper
-    swaps = 1 + min((size + 2) // 4, 8 if target.event is None else 2)
-    jumps = min(size, 2 + size // 6) if is_flat else size
-    order = np.argsort(rng.random((*leading, size)))
+    swaps = 1 + min((size + 2) // 4, 8 if target.event is None else 1)
+    jumps = size if target.event is None else min(size, 2 + size // 6 if is_flat else 2 + size // 2)
+    order = np.argsort(rng.exponential(size=(*leading, size)) / target.jump_rates)
     return Noise(
         rng.random((*leading, 3, swaps)),
         order[..., :jumps],
@@ -118,7 +122,7 @@ def jump_each(noise: Noise, state: State, target: Target) -> State:
         new = prior.conditional_draw(new_label, centre, variance, unit, normal)
         change = new - beta
         new_means = means + change * loading
-        new_selection, new_slope = jax.value_and_grad(target.log_selection)(new_means, sigma)
+        new_selection, new_slope, _ = target.log_selection(new_means, sigma)
         log_ratio = prior.log_excess(new / unit, new_label) - prior.log_excess(beta / unit, label)
         if target.event is not None:
             back = beta + score - sigma**2 * jnp.sum(new_slope * loading)
@@ -159,9 +163,7 @@ def swap_neighbours(noise: Noise, state: State, target: Target) -> State:
         label = state.label.at[pair].set(state.label[pair[::-1]])
         beta = state.beta.at[pair].set(sign * state.beta[pair[::-1]])
         beta = target.prior.place(beta, label, target.units(state.log_sigma))
-        selection = jax.value_and_grad(target.log_selection)(
-            target.statistic_means(beta), jnp.exp(state.log_sigma)
-        )
+        selection = target.log_selection(target.statistic_means(beta), jnp.exp(state.log_sigma))[:2]
         new_density = target.log_unadjusted(beta, label, state.log_sigma) - selection[0]
         swapped = State(beta, label, state.log_sigma, *selection), new_density
         return _choose(log_accept < new_density - log_density, swapped, current), None
@@ -187,7 +189,10 @@ def hamiltonian_step(noise: Noise, state: State, target: Target, step_size: Arra
 
     def log_density(position: Array) -> Array:
         beta, log_sigma = unwhiten(position)
-        log_selection = target.log_selection(target.statistic_means(beta), jnp.exp(log_sigma))
+        means = target.statistic_means(beta)
+        held_means, held_log_sigma = lax.stop_gradient((means, log_sigma))
+        log_selection, slope, spreading = target.log_selection(held_means, jnp.exp(held_log_sigma))
+        log_selection += jnp.sum(slope * (means - held_means)) + spreading * (log_sigma - held_log_sigma)
         return target.log_unadjusted(beta, state.label, log_sigma) - log_selection
 
     def kinetic_energy(momentum: Array) -> Array:

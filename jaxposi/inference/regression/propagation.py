@@ -156,41 +156,59 @@ def _marginals(q: Gaussian, event: Constraints) -> tuple[Array, Array]:
     return q.mean @ directions.T, jnp.sum(directions @ q.covariance * directions, axis=2)
 
 
-def log_probability_at(
-    q: Gaussian, event: Constraints, boxes: list[tuple[Array, Array]], sigma: Array
-) -> Array:
-    """The approximation from the likeliest box, and what each statistic gains by its other sign."""
-    centre, variance = without_site(*_marginals(q, event), q.pull, q.stiffness)
-    spread = jnp.sqrt(variance)
-    lower, upper = (
-        jnp.stack([jnp.stack(ends), jnp.broadcast_to(bound, spread.shape)]) / sigma / spread
-        for ends, bound in zip(zip(*boxes, strict=True), (event.lower, event.upper), strict=True)
-    )
-    inside = jnp.stack([jnp.ones_like(event.inside), event.inside])[:, None]
-    in_box, in_event = log_region(centre / spread, lower, upper, inside)
+def _rough_log_tail(x: Array) -> Array:
+    """About `log Pr(Z ≥ x)`, by a bound on Mills' ratio that is exact at 0 and within 6% elsewhere."""
+    distance = jnp.abs(x)
+    log_small = -(x**2) / 2 - jnp.log((distance + jnp.sqrt(x**2 + 8 / jnp.pi)) / 2) - LOG_SQRT_2PI
+    return jnp.where(x > 0, log_small, jnp.log1p(-jnp.exp(log_small)))
+
+
+def _gain(centre: Array, spread: Array, near: Array, far: Array) -> Array:
+    """How much the log probability rises if a statistic may also lie beyond `far`, and not only `near`."""
+    side = jnp.sign(near - far) / spread
+    gain = jax.nn.softplus(_rough_log_tail((centre - far) * side) - _rough_log_tail((near - centre) * side))
     # The other sites were not fitted to that sign, and can overstate its gain without limit. Too low
     # a probability only wastes draws, where too high a one would hide part of the posterior.
-    gain = in_event - in_box
-    gain = _DISCOUNT * gain + (1 - _DISCOUNT) * _TRUSTED_GAIN * jnp.tanh(gain / _TRUSTED_GAIN)
-    sites = log_site_mass(centre, variance, q.pull, q.stiffness)
-    return jnp.max(q.log_mass + jnp.sum(in_box + gain - sites, axis=1))
+    return _DISCOUNT * gain + (1 - _DISCOUNT) * _TRUSTED_GAIN * jnp.tanh(gain / _TRUSTED_GAIN)
+
+
+def log_probability_at(
+    q: Gaussian, event: Constraints, boxes: list[tuple[Array, Array]], mean: Array, sigma: Array
+) -> tuple[Array, Array, Array]:
+    """The approximation from the likeliest box, and its slopes in the mean and in log σ.
+
+    Fitted sites are stationary, so the slopes may hold them still.
+    """
+    at, own = _marginals(q, event)
+    centre, variance = without_site(at, own, q.pull, q.stiffness)
+    spread, (lower, upper) = (
+        jnp.sqrt(variance),
+        (jnp.stack(ends) / sigma for ends in zip(*boxes, strict=True)),
+    )
+    terms = log_region(centre / spread, lower / spread, upper / spread, jnp.ones_like(event.inside))
+    terms -= log_site_mass(centre, variance, q.pull, q.stiffness)
+    force = q.pull - q.stiffness * at
+    spreading = -jnp.sum(q.stiffness * own, axis=1)
+    if (directions := event.directions()) is not None:
+        force = force @ directions
+    spreading += jnp.sum(force * (q.mean - mean / sigma), axis=1)
+    if directions is None:
+        is_above, is_free = upper > -lower, event.has_free_sign()
+        near, far = (
+            jnp.where(is_above, *ends) / sigma
+            for ends in ((event.upper, event.lower), (event.lower, event.upper))
+        )
+        gain, slope = jax.jvp(lambda x: _gain(x, spread, near, far), (centre,), (variance / own,))
+        slope = jnp.where(is_free, slope, 0)
+        terms += jnp.where(is_free, gain, 0)
+        force += slope - q.stiffness * (jnp.sum(q.covariance * slope[:, None], axis=2))
+    totals = q.log_mass + terms.sum(1)
+    best = jnp.argmax(totals)
+    return totals[best], force[best] / sigma, spreading[best]
 
 
 @jax.jit
-def approximate_log_probability(event: Constraints, mean: Array, sigma: Array) -> Array:
-    """About `log Pr(event)`, for statistics with this mean. It has first derivatives."""
-    fixed_mean, fixed_sigma = lax.stop_gradient((mean, sigma))
-    boxes = likely_boxes(event, fixed_mean)
-    q = fit_boxes(event, fixed_mean, fixed_sigma, boxes)
-    # Fitted sites are stationary, so the derivative may hold them still while the mean moves.
-    move = mean / sigma - fixed_mean / fixed_sigma
-    force, drag = q.pull - q.stiffness * _marginals(q, event)[0], q.stiffness
-    if (directions := event.directions()) is None:
-        drag = drag * move
-    else:
-        force, drag = force @ directions, drag * (directions @ move) @ directions
-    moved = q._replace(
-        mean=q.mean + move - jnp.sum(q.covariance * drag[:, None], axis=2),
-        log_mass=q.log_mass + jnp.sum(force * move, axis=1),
-    )
-    return log_probability_at(moved, event, boxes, sigma)
+def approximate_log_probability(event: Constraints, mean: Array, sigma: Array) -> tuple[Array, Array, Array]:
+    """About `log Pr(event)`, for statistics with this mean, and its slopes in the mean and in log σ."""
+    boxes = likely_boxes(event, mean)
+    return log_probability_at(fit_boxes(event, mean, sigma, boxes), event, boxes, mean, sigma)

@@ -45,7 +45,7 @@ def sample_random(
         if prior is None:
             rounds = learned_rounds(rng, design, sigma, is_known)
         else:
-            rounds = chain_rounds(rng, make_target(design, prior, None, sigma, is_known), prior)
+            rounds = chain_rounds(rng, make_target(design, prior, sigma, is_known), prior)
     # Python reuses a tee that it is given, so repeated calls do not nest.
     rounds, replay = itertools.tee(rounds)
     sample = sample_posterior(replay, goal)

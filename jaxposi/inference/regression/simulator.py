@@ -138,7 +138,7 @@ def _simulate(uniforms: Array, event: Constraints, means: Array, sigmas: Array, 
             log_weights = _log_cone_weights(
                 uniforms, jax.tree.map(lambda leaf: leaf[0], likely), event.faces, sigma
             )
-        return log_weights - propagation.log_probability_at(likely, event, boxes, sigma)
+        return log_weights - propagation.log_probability_at(likely, event, boxes, mean, sigma)[0]
 
     return jax.vmap(simulate)(uniforms, means, sigmas)
 
