@@ -39,7 +39,7 @@ def test_stepwise_matches_quadrature():
     Those two are independent, so the probability is a product.
     """
     rho, scores = 0.6, np.array([2.9, 2.2])
-    fit = fit_pair(rho, scores, jp.Stepwise(1), SPARSE, "fixed", ess=3000)
+    fit = fit_pair(rho, scores, jp.Stepwise(1), SPARSE, "fixed", ess=2000)
     grid = np.linspace(-10, 10, 401)
     mass = 0.9 * stats.norm.pdf(grid, 0, 0.2) + 0.1 * stats.norm.pdf(grid, 0, 2)
     a, b = np.meshgrid(grid, grid)

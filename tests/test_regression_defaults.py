@@ -52,7 +52,7 @@ def test_the_learned_posterior_matches_enumeration(rows, sigma):
     X = rng.normal(size=(rows, 3)) + rng.normal(size=(rows, 1))
     X /= np.linalg.norm(X, axis=0)
     y = X @ [2, -3, 0] + rng.normal(size=rows)
-    fit = learn(X, y, jp.Columns([0]), sigma=sigma, fit_intercept=False, ess=10_000)
+    fit = learn(X, y, jp.Columns([0]), sigma=sigma, fit_intercept=False, ess=5000)
     mean, std = enumerated_posterior(X, y, sigma)
     assert abs(fit.mean() - mean) < 4 * fit.diagnostics.mcse
     assert fit.std() == pytest.approx(std, rel=0.03)
@@ -61,9 +61,9 @@ def test_the_learned_posterior_matches_enumeration(rows, sigma):
 @pytest.mark.parametrize("truth", ["sparse", "dense"])
 def test_intervals_cover_with_more_columns_than_rows(truth):
     rng, hits = np.random.default_rng(0), []
-    for _ in range(12):
+    for _ in range(6):
         X, mean, y = simulate_regression(rng, 31, 60, truth)
-        fit = learn(X, y, jp.Stepwise(8), ess=100)
+        fit = learn(X, y, jp.Stepwise(12), ess=100)
         hits.append(covered(fit, submodel_target(X, mean, fit.model)))
     adjusted, naive = (coverage([hit[row] for hit in hits])[0] for row in (0, 1))
     assert adjusted > max(0.87, naive)

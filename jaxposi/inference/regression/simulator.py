@@ -20,7 +20,8 @@ from jaxposi.numerics.normal import log_region, log_tail
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.tail_quantile import tail_quantile
 
-_PATHS_PER_GUIDE, _PATHS_IN_A_CONE = 20, 64
+# For each guide. The error grows with the number of statistics, and so do the paths, within this range.
+_FEWEST_PATHS, _MOST_PATHS = 8, 24
 
 
 def _truncated_draw(uniform: Array, lower: Array, upper: Array, inside: Array) -> Array:
@@ -70,8 +71,8 @@ def _log_path_weights(uniforms: Array, guides: _Guides) -> Array:
     """Paths drawn under each guide, weighted as draws from the mixture of all guides."""
     q = guides.sites
     count, size = q.mean.shape
-    paths = count * _PATHS_PER_GUIDE
-    is_own = jnp.arange(count)[:, None] == jnp.arange(paths) // _PATHS_PER_GUIDE
+    paths = uniforms.shape[1]
+    is_own = jnp.arange(count)[:, None] == jnp.arange(paths) // (paths // count)
     factor = jnp.linalg.cholesky(q.covariance)
 
     def draw(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -149,7 +150,7 @@ def simulate_ratio(
     """For each mean, an estimate of `Pr(event)` over its approximation, and the estimate's variance."""
     free_signs = bool(event.has_free_sign().any())
     guides = 1 + (event.sign_change is not None) + 3 * free_signs
-    paths = guides * _PATHS_PER_GUIDE if event.faces is None else _PATHS_IN_A_CONE
+    paths = min(max(means.shape[1] + 2, _FEWEST_PATHS), _MOST_PATHS) * (guides if event.faces is None else 4)
     uniforms = rng.uniform(1e-16, 1, (*means.shape, paths))
     ratios = np.exp(np.minimum(np.asarray(_simulate(uniforms, event, means, sigmas, free_signs)), 300))
     return ratios.mean((1, 2)), ratios.var(2, ddof=1).mean(1) / paths
