@@ -49,9 +49,7 @@ def quoted(names: Sequence[Any]) -> str:
 
 def labelled(name: str, labels: np.ndarray, order: Sequence[str] | None = None) -> Variable:
     present = set(labels) - {None}
-    return Variable(
-        name, labels, tuple(sorted(present) if order is None else filter(present.__contains__, order))
-    )
+    return Variable(name, labels, tuple(level for level in order or sorted(present) if level in present))
 
 
 def from_arrow(name: str, column: Any) -> Variable:
@@ -60,9 +58,8 @@ def from_arrow(name: str, column: Any) -> Variable:
     column = pa.chunked_array([column] if isinstance(column, pa.Array) else column).combine_chunks()
     if pa.types.is_dictionary(column.type):
         order = [str(level) for level in column.dictionary.to_pylist()]
-        return labelled(
-            name, np.array([*order, None], object)[column.indices.cast("int64").fill_null(-1)], order
-        )
+        labels = np.array([*order, None], object)[column.indices.cast("int64").fill_null(-1).to_numpy()]
+        return labelled(name, labels, order)
     if not pa.types.is_temporal(column.type):
         try:
             return Variable(name, column.cast("float64", safe=False).to_numpy(zero_copy_only=False))
@@ -101,18 +98,17 @@ def usable(variables: Sequence[Variable], checks_numbers: bool = True) -> tuple[
 
 def encode(variable: Variable, term: Term) -> np.ndarray:
     """The variable's columns. It must have no missing value."""
-    values = np.asarray(variable.values)[:, None]
+    if variable.values is None or (variable.levels and not term.levels):
+        expected = "categories" if term.levels else "numbers"
+        raise ValueError(f"X's column {term.name!r} must hold {expected}, as it did in the fit")
+    values = variable.values[:, None]
     if term.levels is None:
-        if variable.levels is not None or variable.values is None:
-            raise ValueError(f"X's column {term.name!r} must hold numbers, as it did in the fit")
         return values
     from sklearn.preprocessing import OneHotEncoder
 
     if variable.levels is None:  # a category whose labels are numbers
-        values = np.array(
-            [[f"{value:.15g}" if f"{value:.15g}" in term.levels else str(value)] for value in values[:, 0]],
-            object,
-        )
+        whole = np.char.mod("%.15g", values)
+        values = np.where(np.isin(whole, term.levels), whole, values.astype(str)).astype(object)
     if unseen := sorted(set(values[:, 0]) - set(term.levels)):
         raise ValueError(f"X's column {term.name!r} holds {quoted(unseen)}, which the fit did not see")
     encoder = OneHotEncoder(categories=[list(term.levels)], drop="first" if term.has_reference else None)

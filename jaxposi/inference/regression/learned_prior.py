@@ -112,27 +112,21 @@ class _Chains:
 
     def draw_weights(self) -> None:
         counts = (self.label[..., None] == np.arange(len(_SCALES))).sum(1)
-        masses = (
-            self.rng.gamma(counts + np.append(1 + _ZERO_COUNT * len(self.columns), _SLAB_COUNTS)) + 1e-300
-        )
+        prior_counts = np.append(1 + _ZERO_COUNT * len(self.columns), _SLAB_COUNTS)
+        masses = self.rng.gamma(counts + prior_counts) + 1e-300
         self.weights = masses / masses.sum(1, keepdims=True)
 
     def sweep(self) -> None:
         grid, sigma, shape = self.grid, self.sigma[:, None], self.gamma.T.shape
         noise = self.rng.random(shape), self.rng.standard_normal(shape)
+        by_column = (self.gamma / sigma).T, self.label.T > 0, grid.precisions[self.point].T
         gamma, label = _sweep(
             self.residual() / sigma,
             max(self.rows // _ROWS_PER_EFFECT, 1) - np.count_nonzero(self.label, axis=1),
             grid.row_weights[self.point],
             np.log(self.weights),
             np.outer(grid.se[self.point], _SCALES) ** 2,
-            (
-                self.placed_columns,
-                (self.gamma / sigma).T,
-                self.label.T > 0,
-                grid.precisions[self.point].T,
-                *noise,
-            ),
+            (self.placed_columns, *by_column, *noise),
         )
         self.gamma, self.label = sigma * np.asarray(gamma).T, np.array(label).T
 

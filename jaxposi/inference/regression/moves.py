@@ -46,9 +46,9 @@ class Target(NamedTuple):
 
     def log_selection(self, means: Array, sigma: Array) -> tuple[Array, Array, Array]:
         """The value, and its slopes in the means and in log σ."""
-        return (
-            (0.0, 0.0, 0.0) if self.event is None else approximate_log_probability(self.event, means, sigma)
-        )
+        if self.event is None:
+            return 0.0, 0.0, 0.0
+        return approximate_log_probability(self.event, means, sigma)
 
     def log_unadjusted(self, beta: Array, label: Array, log_sigma: Array) -> Array:
         squares = self.residual_squares + jnp.sum((self.response - beta @ self.columns) ** 2)
@@ -69,7 +69,7 @@ class Noise(NamedTuple):
     """One iteration's random numbers. They come from the host, since JAX's generators are slow to compile."""
 
     swap_uniforms: Array  # (3, swaps)
-    jumpers: Array  # the coefficients that jump, in order
+    jumpers: Array | None  # the coefficients that jump, in order, unless all do
     jump_uniforms: Array  # (3, jumps)
     jump_normals: Array
     momentum: Array
@@ -81,11 +81,13 @@ def draw_noise(rng: np.random.Generator, leading: tuple[int, ...], target: Targe
     # jump between, and needs only a few jumps, for its tails.
     size, is_flat = len(target.columns), target.prior.exact is not None and not target.prior.exact.is_proper
     swaps = 1 + min((size + 2) // 4, 8 if target.event is None else 1)
-    jumps = size if target.event is None else min(size, 2 + size // 6 if is_flat else 2 + size // 2)
-    order = np.argsort(rng.exponential(size=(*leading, size)) / target.jump_rates)
+    jumps, jumpers = size, None
+    if target.event is not None:
+        jumps = min(size, 2 + size // (6 if is_flat else 2))
+        jumpers = np.argsort(rng.exponential(size=(*leading, size)) / target.jump_rates)[..., :jumps]
     return Noise(
         rng.random((*leading, 3, swaps)),
-        order[..., :jumps],
+        jumpers,
         rng.random((*leading, 3, jumps)),
         rng.standard_normal((*leading, jumps)),
         rng.standard_normal((*leading, len(target.block) + 1)),
@@ -98,14 +100,15 @@ def _choose(accepted: Array, new: Any, old: Any) -> Any:
 
 
 def jump_each(noise: Noise, state: State, target: Target) -> State:
-    """Propose each coefficient and label afresh, from the prior times a Gaussian likelihood.
+    """Propose coefficients and their labels afresh, from the prior times a Gaussian likelihood.
 
     For the random kind and a normal mixture this is an exact Gibbs sweep.
     """
     prior, sigma, size = target.prior, jnp.exp(state.log_sigma), len(state.beta)
     pick, widen, accept = noise.jump_uniforms
+    jumpers = slice(None) if noise.jumpers is None else noise.jumpers
     # Selection flattens the likelihood by an amount that varies over the posterior.
-    flatness = target.flatness[noise.jumpers]
+    flatness = target.flatness[jumpers]
     variances = sigma**2 * jnp.where(widen < 0.6, 1.0, jnp.where(widen < 0.85, 1, 4) / flatness)
     if target.event is None:
         variances, loadings = jnp.full_like(variances, sigma**2), jnp.zeros(size)
@@ -137,11 +140,11 @@ def jump_each(noise: Noise, state: State, target: Target) -> State:
     means = target.statistic_means(state.beta)
     start = (target.response - state.beta @ target.columns, means, state.log_selection, state.slope)
     inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma))
-    inputs = jax.tree.map(lambda x: x[noise.jumpers], inputs)
+    inputs = jax.tree.map(lambda x: x[jumpers], inputs)
     (_, _, log_selection, slope), (beta, label) = lax.scan(
         jump, start, (*inputs, variances, pick, accept, noise.jump_normals)
     )
-    beta, label = state.beta.at[noise.jumpers].set(beta), state.label.at[noise.jumpers].set(label)
+    beta, label = state.beta.at[jumpers].set(beta), state.label.at[jumpers].set(label)
     return State(beta, label, state.log_sigma, log_selection, slope)
 
 
@@ -191,8 +194,8 @@ def hamiltonian_step(noise: Noise, state: State, target: Target, step_size: Arra
         beta, log_sigma = unwhiten(position)
         means = target.statistic_means(beta)
         held_means, held_log_sigma = lax.stop_gradient((means, log_sigma))
-        log_selection, slope, spreading = target.log_selection(held_means, jnp.exp(held_log_sigma))
-        log_selection += jnp.sum(slope * (means - held_means)) + spreading * (log_sigma - held_log_sigma)
+        log_selection, slope, sigma_slope = target.log_selection(held_means, jnp.exp(held_log_sigma))
+        log_selection += jnp.sum(slope * (means - held_means)) + sigma_slope * (log_sigma - held_log_sigma)
         return target.log_unadjusted(beta, state.label, log_sigma) - log_selection
 
     def kinetic_energy(momentum: Array) -> Array:

@@ -100,12 +100,8 @@ def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
 
 def fit_sites(mean: Array, event: Constraints, lower: Array, upper: Array) -> Gaussian:
     """The Gaussian that stands in for the statistics' law within these bounds."""
-    size, none, zero, directions = (
-        len(lower),
-        jnp.zeros_like(lower),
-        jnp.zeros((), mean.dtype),
-        event.directions(),
-    )
+    size, directions = len(lower), event.directions()
+    none, zero = jnp.zeros_like(lower), jnp.zeros((), mean.dtype)
 
     # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
     # reading and writing it in one step would copy it.
@@ -181,17 +177,15 @@ def log_probability_at(
     """
     at, own = _marginals(q, event)
     centre, variance = without_site(at, own, q.pull, q.stiffness)
-    spread, (lower, upper) = (
-        jnp.sqrt(variance),
-        (jnp.stack(ends) / sigma for ends in zip(*boxes, strict=True)),
-    )
+    spread = jnp.sqrt(variance)
+    lower, upper = (jnp.stack(ends) / sigma for ends in zip(*boxes, strict=True))
     terms = log_region(centre / spread, lower / spread, upper / spread, jnp.ones_like(event.inside))
     terms -= log_site_mass(centre, variance, q.pull, q.stiffness)
     force = q.pull - q.stiffness * at
-    spreading = -jnp.sum(q.stiffness * own, axis=1)
     if (directions := event.directions()) is not None:
         force = force @ directions
-    spreading += jnp.sum(force * (q.mean - mean / sigma), axis=1)
+    # The slope in log σ is the excess of the squared standardised distance from the mean.
+    sigma_slope = jnp.sum(force * (q.mean - mean / sigma), axis=1) - jnp.sum(q.stiffness * own, axis=1)
     if directions is None:
         is_above, is_free = upper > -lower, event.has_free_sign()
         near, far = (
@@ -201,10 +195,10 @@ def log_probability_at(
         gain, slope = jax.jvp(lambda x: _gain(x, spread, near, far), (centre,), (variance / own,))
         slope = jnp.where(is_free, slope, 0)
         terms += jnp.where(is_free, gain, 0)
-        force += slope - q.stiffness * (jnp.sum(q.covariance * slope[:, None], axis=2))
+        force += slope - q.stiffness * jnp.sum(q.covariance * slope[:, None], axis=2)
     totals = q.log_mass + terms.sum(1)
     best = jnp.argmax(totals)
-    return totals[best], force[best] / sigma, spreading[best]
+    return totals[best], force[best] / sigma, sigma_slope[best]
 
 
 @jax.jit
