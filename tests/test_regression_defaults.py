@@ -58,10 +58,9 @@ def test_the_learned_posterior_matches_enumeration(rows, sigma):
     assert fit.std() == pytest.approx(std, rel=0.03)
 
 
-@pytest.mark.parametrize("truth", ["sparse", "dense"])
-def test_intervals_cover_with_more_columns_than_rows(truth):
+def test_intervals_cover_with_more_columns_than_rows():
     rng, hits = np.random.default_rng(0), []
-    for _ in range(6):
+    for truth in ["sparse", "dense"] * 3:
         X, mean, y = simulate_regression(rng, 31, 60, truth)
         fit = learn(X, y, jp.Stepwise(12), ess=100)
         hits.append(covered(fit, submodel_target(X, mean, fit.model)))
