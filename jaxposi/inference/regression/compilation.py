@@ -1,6 +1,7 @@
 """Where the samplers run, and how they are compiled."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,3 +30,16 @@ def on_cpu() -> Iterator[None]:
         device = None
     with eager_float64(), jax.default_device(device):
         yield
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (JAX calls its BLAS, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager:
+    """Threads gain nothing on small matrices, and on a busy machine they spend most of the time waiting."""
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -7,7 +7,7 @@ import numpy as np
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.call import Call, read_call
 from jaxposi.inference.regression.chains import make_target
-from jaxposi.inference.regression.compilation import on_cpu
+from jaxposi.inference.regression.compilation import on_cpu, one_blas_thread
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.inference.regression.fixed_kind import check_flat_posterior, selection_event
 from jaxposi.inference.regression.learned_prior import mean_prior
@@ -98,7 +98,7 @@ def regression(
     elif prior is not None and call.is_exact:
         result = exact_posterior(design, call.selection, call.signs, prior, kind, call.sigma)
     else:
-        with on_cpu():
+        with on_cpu(), one_blas_thread():
             sample = _sample(call, Goal(call.sigma * design.estimator(chosen), call.ess, call.max_draws))
         result = WeightedDraws(sample.targets, sample.weights)
         sigmas, report = WeightedDraws(call.sigma * sample.sigmas, sample.weights), sample.diagnostics
