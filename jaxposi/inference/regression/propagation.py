@@ -18,6 +18,8 @@ from jaxposi.numerics.precision import Array
 UNBOUNDED = 1e40
 # Sweeps go on until none moves a mean by this many standard deviations. The error is of second order.
 _TOLERANCE, _MOST_SWEEPS = 0.4, 100
+# Full updates can go round in a cycle, so later ones are damped.
+_FULL_SWEEPS, _DAMPED_RATE = 4, 0.6
 _STIFFEST = 1e8
 # The log gain from a free sign is believed up to about this much, and beyond it at this rate.
 _TRUSTED_GAIN, _DISCOUNT = 1.2, 0.15
@@ -73,7 +75,9 @@ class _Update(NamedTuple):
     squared_change: Array  # of the mean, in standard deviations
 
 
-def _refit(q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array | None) -> _Update:
+def _refit(
+    q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array | None, rate: Array
+) -> _Update:
     def along(values: Array) -> Array:
         return values[j] if directions is None else jnp.sum(values * directions[j], -1)
 
@@ -82,10 +86,12 @@ def _refit(q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array 
     centre, free_variance = without_site(at, variance, q.pull[j], q.stiffness[j])
     spread = jnp.sqrt(free_variance)
     shift, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
-    new_mean, new_variance = centre + spread * shift, free_variance * ratio
+    change, gained = centre + spread * shift - at, rate / (free_variance * ratio)
+    new_variance = 1 / ((1 - rate) / variance + gained)
+    new_mean = at + change * gained * new_variance
     site = new_mean / new_variance - at / variance, 1 / new_variance - 1 / variance
     move, squeeze = (new_mean - at) / variance, (variance - new_variance) / variance**2
-    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site), move**2 * variance)
+    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site), change**2 / variance)
 
 
 def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
@@ -106,12 +112,20 @@ def fit_sites(mean: Array, event: Constraints, lower: Array, upper: Array) -> Ga
     # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
     # reading and writing it in one step would copy it.
     def step(j: Array, state: Any) -> Any:
-        q = _apply(state[0], (j - 1) % size, state[1])
-        return q, _refit(q, j, lower, upper, directions), jnp.maximum(state[2], state[1].squared_change)
+        q, update, change, count = state
+        q, rate = _apply(q, (j - 1) % size, update), jnp.where(count < _FULL_SWEEPS, 1, _DAMPED_RATE)
+        return (
+            q,
+            _refit(q, j, lower, upper, directions, rate),
+            jnp.maximum(change, update.squared_change),
+            count,
+        )
 
     def sweep(state: Any) -> Any:
         q, update, _, count = state
-        q, update, change = lax.fori_loop(0, size, step, (q, update._replace(squared_change=zero), zero))
+        q, update, change, _ = lax.fori_loop(
+            0, size, step, (q, update._replace(squared_change=zero), zero, count)
+        )
         return q, update, jnp.maximum(change, update.squared_change), count + 1
 
     # Far outside the event, stopping early can understate the probability without limit.

@@ -69,7 +69,8 @@ def sample_posterior(
         targets, sigmas, weights, errors, priors = map(np.concatenate, zip(*kept, strict=True))
         if not (np.isfinite(targets).all() and np.isfinite(weights).all() and weights.any()):
             raise ConvergenceError(
-                "the posterior could not be evaluated: check that the prior suits the data's scale"
+                "the posterior could not be evaluated: check that the prior suits the data's scale. "
+                "After a near tie in the selection, the fixed kind needs a proper one"
             )
         if check_weights:
             check_weights(weights)
