@@ -9,6 +9,7 @@ from jax.sharding import PartitionSpec as P
 from scipy import stats
 
 import jaxposi as jp
+from jaxposi.numerics.rows import host
 
 jax.config.update("jax_enable_x64", True)
 PRIOR = jp.NormalMixture([0.9, 0.1], [0.2, 2.0])
@@ -47,6 +48,28 @@ def one_process():
         ahead, behind = ((mean(B, scale=2 + step) ** 2).sum() for step in (1e-5, -1e-5))
         np.testing.assert_allclose(slope, (ahead - behind) / 2e-5, rtol=1e-6)
 
+    def by_prior(scale):
+        prior = jp.NormalMixture([0.9, 0.1], [0.2, scale])
+        return (
+            mean(3.0, scale=scale, kind="fixed"),
+            jp.tune(prior, kind="random", cost=1.0).risk.total,
+            jp.risk(2.0, prior, kind="random").total,
+        )
+
+    scales, many = np.linspace(1, 3, 8), np.resize(B, 800_000)
+    with jax.set_mesh(mesh):
+        spread = jax.jit(jax.vmap(by_prior))(jax.device_put(scales, by_rows))
+        np.testing.assert_allclose(mean(many, kind="fixed")[:4096], mean(B, kind="fixed"), atol=1e-7)
+    assert all(result.sharding.is_equivalent_to(by_rows, 1) for result in spread)
+    np.testing.assert_allclose(np.transpose(jax.device_get(spread)), [by_prior(s) for s in scales], rtol=1e-7)
+
+    placed, place = set(), host._direct
+    host._direct = lambda *arguments: placed.update((result := place(*arguments))[0].devices()) or result
+    with jax.default_device(jax.devices()[2]):
+        mean(many[:200_000])
+    host._direct = place
+    assert placed == {jax.devices()[2]}
+
     def log_likelihood(weights, b):
         return jp.log_likelihood(b, jp.NormalMixture(weights, np.arange(1, 17)))
 
@@ -62,7 +85,7 @@ def one_process():
     np.testing.assert_allclose(tuned, jp.tune(PRIOR, SE, kind="random", cost=1.0).threshold, rtol=1e-7)
     np.testing.assert_allclose(jp.fit(b, se).weights, jp.fit(B, SE).weights, atol=1e-6)
 
-    many = np.resize(B, 2**19)
+    many = many[: 2**19]
     tabulated = assert_no_gathering(lambda b: mean(b, kind="fixed"), jax.device_put(many, by_rows))
     np.testing.assert_allclose(np.asarray(tabulated)[-4096:], mean(B, kind="fixed"), atol=1e-7)
 

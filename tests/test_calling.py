@@ -152,6 +152,42 @@ def test_new_lengths_priors_and_thresholds_do_not_recompile(caplog):
     assert 1 <= sum("Compiling" in record.message for record in caplog.records) <= 2
 
 
+def test_strict_promotion_changes_nothing():
+    def run():
+        b, prior = jnp.array([[2.5], [4.0]]), jp.NormalMixture([0.9, 0.1], [0.2, jnp.float32(2)])
+        post = jp.posterior(b, jnp.arange(3), prior, kind="random")
+        return [
+            post.selected,
+            post.std(),
+            mean(np.array([2.5, 4.0]), jp.Steps([2], [0.1, 1]), kind="random"),
+            jax.grad(lambda b: mean(b, kind="random").sum())(b),
+            jax.grad(lambda cut: jp.risk(cut, prior, kind="fixed").total)(2.0),
+            jp.tune(SPARSE, [1, 2], kind="random", cost=1).threshold,
+            jp.log_likelihood(b, jp.Affine(prior, jnp.arange(3)), selection=1),
+        ]
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        strict = run()
+    for found, expected in zip(strict, run(), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_custom_prior_may_be_a_callable_pytree_but_not_close_over_a_tracer():
+    def log_normal(scale, beta):
+        return -((beta / scale) ** 2) / 2
+
+    def by_pytree(scale):
+        return mean(3.0, prior=jp.CustomPrior(jax.tree_util.Partial(log_normal, scale)), kind="random")
+
+    def by_closure(scale):
+        return mean(3.0, prior=jp.CustomPrior(lambda beta: log_normal(scale, beta)), kind="random")
+
+    assert jax.grad(by_pytree)(2.0) == pytest.approx(3 * 2 * 2 / 25, rel=1e-4)
+    for transform in (jax.grad, jax.jit):
+        with pytest.raises(ValueError, match="pass that value in params"):
+            transform(by_closure)(2.0)
+
+
 def test_priors_are_immutable_and_can_be_pickled():
     weights = np.array([0.9, 0.1])
     prior = jp.NormalMixture(weights, [0.2, 2])

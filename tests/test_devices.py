@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from references import prior_named
@@ -57,10 +56,13 @@ def test_programs_lower_for_cuda_with_exact_products_and_no_callbacks(call, monk
     assert "callback" not in text
 
 
-def test_no_implicit_transfers():
-    b = jnp.linspace(2, 6, 16)
-    with jax.transfer_guard_device_to_host("disallow"):
-        eager = jp.posterior(b, b - 1, SPARSE, kind="fixed").mean()
-    with jax.transfer_guard("disallow"):
-        compiled = jax.jit(lambda b: jp.posterior(b, b - 1, SPARSE, kind="fixed").mean())(b)
-    np.testing.assert_allclose(eager, compiled, atol=1e-6)
+def test_traced_calls_never_read_a_value_on_the_host():
+    """Shapes alone stand in for the arrays, so any read would raise an error."""
+    rows = jax.ShapeDtypeStruct((16,), np.float32)
+
+    def run(b):
+        prior = jp.NormalMixture(b[:2], b[2:4])
+        return jp.posterior(b, b - 1, prior, kind="fixed").mean(), jp.risk(b, prior, kind="random").total
+
+    text = jax.jit(run).lower(rows).as_text()
+    assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))

@@ -97,6 +97,15 @@ def test_risk_has_the_right_slope_at_zero():
     assert slope[2] == 0
 
 
+def test_risk_has_a_second_derivative_at_zero():
+    def total(cut):
+        return jp.risk(cut, SPARSE, kind="fixed").total
+
+    with jax.enable_x64(True):
+        bend = float(jax.jacfwd(jax.grad(total))(jnp.zeros(())))
+    assert bend == pytest.approx(total(1e-3 * np.arange(4)) @ [2, -5, 4, -1] / 1e-6, rel=1e-3)
+
+
 def test_tweedie_identities_hold_to_second_order():
     def moments(z):
         return jp.posterior(z, 2.0, SPARSE, kind="fixed").moments()

@@ -59,6 +59,16 @@ def test_risk_tuning_and_draws_with_se_powers():
         np.testing.assert_allclose(jax.tree.leaves(call(POWERED)), jax.tree.leaves(call(plain)), rtol=1e-7)
 
 
+def test_risk_and_draws_under_an_affine_prior_for_each_row():
+    prior, scales, locs = CASES["affine"]
+    plain = [jp.NormalMixture(WEIGHTS, *pair) for pair in zip(scales, locs, strict=True)]
+    for rule in (2.0, jp.Between(-1, 2)):
+        expected = [jp.risk(rule, each, se, kind="random").total for each, se in zip(plain, SE, strict=True)]
+        np.testing.assert_allclose(jp.risk(rule, prior, SE, kind="random").total, expected, rtol=1e-8)
+    beta, _ = jp.simulate(jax.random.key(0), 500, 2.0, prior, SE, kind="fixed")
+    np.testing.assert_allclose(np.isclose(beta, locs[:, 0], rtol=1e-12).mean(0), WEIGHTS[0], atol=0.08)
+
+
 def test_affine_broadcasts_and_a_missing_value_spoils_its_row_alone():
     prior = jp.Affine(jp.StudentT(3, 1), [0.5, np.nan], 2.0)
     post = jp.posterior(3.0, 2.0, prior, kind="random")

@@ -9,6 +9,11 @@ from references import prior_named, read
 from scipy import integrate, stats
 
 import jaxposi as jp
+from jaxposi.inference.risks.by_row import RiskJob, Setting
+from jaxposi.inference.risks.sweep import Layout, sweep
+from jaxposi.model.losses import SquaredError
+from jaxposi.numerics.rows.mapping import map_rows
+from jaxposi.numerics.threads import numpy_as_engine
 
 SPARSE = prior_named("sparse")
 FIELDS = ["probability", "selection_error", "estimation_error", "total", "false_sign_rate"]
@@ -90,6 +95,13 @@ def test_risk_of_one_normal_component_has_a_closed_form_at_any_scale():
         np.testing.assert_allclose(risk.estimation_error, scale**2 / (1 + scale**2), rtol=1e-8)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_infinite_threshold_selects_nothing(kind):
+    for rule in (np.inf, jp.Above(np.inf), jp.Below(-np.inf)):
+        risk = jp.risk(rule, SPARSE, kind=kind)
+        assert (risk.probability, risk.total) == (0, pytest.approx(0.436, rel=1e-9))
+
+
 def test_an_infinite_risk_is_nan():
     risk = jp.risk(jp.Above(1.0), jp.StudentT(1.5, 1), kind="random")
     assert np.isnan(risk.total)
@@ -138,6 +150,76 @@ def test_tuning_finds_the_global_minimum():
         assert tuned.risk.total <= min(jp.risk(cut, prior, **options).total for cut in cuts) * (1 + 1e-8)
         there = jp.risk(tuned.threshold, prior, **options)
         np.testing.assert_allclose(jax.tree.leaves(tuned.risk), jax.tree.leaves(there), rtol=1e-6, atol=1e-12)
+
+
+def test_tuning_matches_dense_scans_with_far_modes():
+    tuned = jp.tune(jp.NormalMixture([0.9, 0.05, 0.05], [0.1] * 3, [0, 5, 21]), kind="random", cost=1.0)
+    assert (tuned.threshold, tuned.risk.total) == pytest.approx((2.873, 0.160), abs=5e-4)
+    rng, cuts = np.random.default_rng(1), np.linspace(-30, 30, 1201)
+    for _ in range(20):
+        locs = rng.uniform([-0.5, 2, 8], [0.5, 8, 25]) * rng.choice([-1, 1], 3)
+        prior = jp.NormalMixture(rng.dirichlet([6, 1, 1]), 10 ** rng.uniform(-1, 0.3, 3), locs)
+        options = {
+            "kind": "random",
+            "estimator": str(rng.choice(ESTIMATORS)),
+            "cost": 10 ** rng.uniform(-1, 2),
+        }
+        side, rule = [("both", cuts[600:]), ("above", jp.Above(cuts))][rng.integers(2)]
+        tuned = jp.tune(prior, side=side, **options)
+        assert tuned.converged
+        assert tuned.risk.total <= jp.risk(rule, prior, **options).total.min() * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_shared_nodes_match_each_rows_own(kind):
+    rng, loss, served = np.random.default_rng(2), SquaredError(np.zeros(())), []
+    for _ in range(30):
+        scales = 10 ** rng.uniform(-3, 1.3, 2) * [rng.random() < 0.8, 1]
+        prior = jp.NormalMixture([1, 10 ** rng.uniform(-3, 0)], scales, rng.normal(0, 3, 2) * rng.integers(2))
+        upper = rng.uniform(0, 8, 6)
+        lower = [-upper, np.full(6, -np.inf), upper - rng.exponential(3, 6)][rng.integers(3)]
+        own = map_rows(RiskJob(kind == "fixed"), Setting(jp.Outside(lower, upper), 1.0, loss), prior)
+        bounds, layout = np.stack([lower, upper]), Layout(kind == "fixed", (-1, 1), False, False, (80, 80))
+        with numpy_as_engine():
+            shared, is_served = sweep(layout, bounds, prior, np.ones(()), loss)
+        own, shared = (np.array([np.exp(x[0]), *x[1:3], np.exp(x[3])])[:, is_served] for x in (own, shared))
+        np.testing.assert_allclose(shared, own, rtol=1e-8, atol=1e-12)
+        served.append(is_served)
+    assert np.mean(served) > 0.8
+
+
+@pytest.mark.parametrize("rule", [abs, jp.Below])
+def test_many_thresholds_are_interpolated_accurately(rule):
+    cuts, se = np.append(np.linspace(-4, 8, 2000), [np.inf, np.nan]), np.array([[0.5], [2]])
+    some = np.r_[0:2000:37, 2000:2002]
+    for prior in (prior_named("shifted"), prior_named("laplace")):
+        many, few = (jp.risk(rule(each), prior, se, kind="fixed") for each in (cuts, cuts[some]))
+        for field in FIELDS:
+            np.testing.assert_allclose(getattr(many, field)[:, some], getattr(few, field), rtol=1e-7)
+
+
+def test_traced_sweeps_fall_back_where_the_shared_nodes_fail():
+    cuts, scales = np.linspace(0, 6, 200), np.array([1.5, 2.0, 300.0])
+
+    def total(scale, cuts=cuts):
+        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], [0.2, scale]), kind="fixed").total
+
+    compiled = jax.jit(jax.vmap(total))
+    for batch in (scales[:2], scales[1:]):
+        np.testing.assert_allclose(compiled(batch)[:, ::40], [total(s, cuts[::40]) for s in batch], rtol=1e-4)
+
+
+def test_a_failed_sweep_leaves_no_trace_in_a_gradient():
+    cuts = np.array([0, 2, 9.9, np.nan])
+
+    def totals(scale):
+        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], [0.2, scale]), kind="random").total
+
+    slope = jax.jit(jax.grad(lambda scale: jnp.nansum(totals(scale))))
+    for scale in (2.0, 30.0):
+        assert slope(scale) == pytest.approx(
+            np.nansum(totals(scale + 0.01) - totals(scale - 0.01)) / 0.02, rel=2e-3
+        )
 
 
 def test_one_sided_optimum_may_be_negative():

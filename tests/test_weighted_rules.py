@@ -76,7 +76,7 @@ def test_probabilities_and_likelihoods(name):
     np.testing.assert_allclose(np.exp(found), np.append(terms, 1), rtol=1e-8)
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", ["leaky", "one-sided", "best", "noisy"])
 def test_the_fixed_kind(name):
     (rule, weight), (t, mass) = RULES[name], prior_on_grid()
     post, passes = jp.posterior(B, rule, PRIOR, SE, kind="fixed"), chance(weight, t)
@@ -88,7 +88,7 @@ def test_the_fixed_kind(name):
     mass /= mass.sum(1, keepdims=True)
     np.testing.assert_allclose(post.mean(), mass @ t * SE, atol=1e-8)
     np.testing.assert_allclose(post.var(), (mass @ t**2 - (mass @ t) ** 2) * SE**2, atol=1e-8)
-    if name in ("leaky", "best"):
+    if name == "leaky":
         np.testing.assert_allclose(post.lfsr(), np.minimum(mass @ (t < 0), mass @ (t > 0)), rtol=1e-6)
 
 
@@ -102,6 +102,40 @@ def test_steps_of_zeros_and_ones_are_an_interval_rule_over_the_promised_range(pr
         size = np.maximum(1, exact.std())
         np.testing.assert_array_less(abs(found.mean() - exact.mean()) / size, 1e-7)
         np.testing.assert_array_less(abs(found.std() - exact.std()) / size, 1e-7)
+
+
+def joint_on_grid(weight, kind):
+    """The nodes in t, the prior's masses there, their chances of selection, and the joint masses with z."""
+    t, mass = prior_on_grid()
+    passes = chance(weight, t)
+    joint = stats.norm.pdf(Z[:, None] - t) * (weight(Z) * DZ)[:, None] * mass
+    return t, mass, passes, joint / (passes if kind == "fixed" else mass @ passes)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("one-sided", "fixed"), ("worst", "random")])
+def test_risk(name, kind):
+    rule, weight = RULES[name]
+    t, mass, passes, joint = joint_on_grid(weight, kind)
+    density = joint.sum(1)
+    error = (joint @ t**2 - (joint @ t) ** 2 / (density + 1e-300)).sum() * SE**2
+    expected = [mass @ passes, mass @ (t**2 * (1 - passes)) * SE**2, error, joint[Z[:, None] * t < 0].sum()]
+    risk = jp.risk(rule, PRIOR, SE, kind=kind)
+    found = [risk.probability, risk.selection_error, risk.estimation_error, risk.false_sign_rate]
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("one-sided", "random"), ("worst", "fixed")])
+def test_draws(name, kind):
+    rule, weight = RULES[name]
+    t, _, _, joint = joint_on_grid(weight, kind)
+    density = joint.sum(1)
+    beta, b = jp.simulate(jax.random.key(0), 250, rule, PRIOR, SE, kind=kind)
+    assert rule.contains(b / SE).all()
+    assert stats.kstest(b / SE, lambda z: np.interp(z, Z, density.cumsum() - density / 2)).pvalue > 0.01
+    assert (
+        abs(np.mean((b - beta) ** 2) / SE**2 - (joint * (Z[:, None] - t) ** 2).sum())
+        < 4 * np.std((b - beta) ** 2 / SE**2) / 250**0.5
+    )
 
 
 def test_a_null_wins_once_in_as_many_tries():

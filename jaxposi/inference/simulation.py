@@ -9,10 +9,11 @@ import numpy as np
 from jaxposi.inference.kernel.acceptance import RegionMass
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.kernel.tilted import Tilted, integration_cost
-from jaxposi.inference.kernel.tilts import Acceptance
+from jaxposi.inference.kernel.tilts import Acceptance, RuleTilt, Tilt
 from jaxposi.inference.posteriors.posterior import normal_draws
+from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Between, Rule, as_interval_rule, as_rule
+from jaxposi.model.rules import Between, Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.precision import Array, broadcast_shape, by_precision
 from jaxposi.numerics.roots import find_root
@@ -36,15 +37,17 @@ class _Draw(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Effect(RowJob):
-    """t = β / se from the prior, or for the random kind from the prior given z's tail."""
+    """t = β / se from the prior, or for the random kind given that z is selected, in its tail."""
 
     is_fixed: bool
 
     def core(self, rows: _Draw, shared: Prior) -> Array:
         far = jnp.full_like(rows.se, normal.far_away(rows.se))
-        tilted = Tilted(
-            shared, Acceptance(-far, far) if self.is_fixed else Acceptance(*rows.interval()), rows.se
-        )
+        if self.is_fixed or rows.rule.is_interval:
+            tilt: Tilt = Acceptance(-far, far) if self.is_fixed else Acceptance(*rows.interval())
+        else:
+            tilt = RuleTilt(rows.rule, jnp.zeros_like(far), "log_probability")
+        tilted = Tilted(shared, tilt, rows.se)
         return tilted.quantile(rows.score, tilted.moments())
 
     def accepts(self, shared: Prior) -> Array:
@@ -117,12 +120,28 @@ class _Estimate(RowJob):
         return 8
 
 
+class _WeightedEstimate(RowJob):
+    """(β, b), with z drawn from N(t, 1) times the rule's weight."""
+
+    def core(self, rows: tuple[_Draw, Array], shared: Any) -> tuple[Array, Array]:
+        draw, t = rows
+        usable = draw.rule.is_valid() & (draw.se > 0) & jnp.isfinite(draw.se + t)
+        weight = RuleTilt(draw.rule, jnp.where(usable, t, 0), "log_weight")
+        noise = Tilted(NormalMixture([1.0], [1.0]), weight, jnp.ones_like(t))
+        z = t + noise.quantile(draw.score, noise.moments())
+        return jnp.where(usable, t * draw.se, jnp.nan), jnp.where(usable, z * draw.se, jnp.nan)
+
+    def fanout(self, shared: Any) -> int:
+        return 64
+
+
 def simulate(
     key: Array, n: int, selection: Any, prior: Prior, se: Any = None, *, kind: str
 ) -> tuple[Array, Array]:
     """`n` draws of `(β, b)` from the kind's truncated joint distribution. Every b is selected.
 
     Each of the two arrays has shape `(n, *shape)`, where `shape` is that of the selection and `se`.
+    Under `Steps` the draws have no derivative in the cuts.
 
     Examples:
         >>> import jax, jaxposi as jp
@@ -131,13 +150,18 @@ def simulate(
         True
     """
     check_prior(prior, kind, needs_proper="a draw")
-    rule, se = as_interval_rule(selection), as_se(se, prior)
+    rule, se = as_rule(selection), as_se(se, prior)
     draws = normal_draws(
         key, n, (3, *broadcast_shape(selection=rule, se=se, prior=prior.row_parameters())), (rule, se, prior)
     )
     of_tail, of_effect, of_estimate = draws[:, 0], draws[:, 1], draws[:, 2]
     if kind == "fixed":
         t = map_with_prior(_Effect(True), _Draw(as_rule(0.0), se, 0.0, of_effect), prior)
+    elif not rule.is_interval:
+        t = map_with_prior(_Effect(False), _Draw(rule, se, 0.0, of_effect), prior)
+    if not rule.is_interval:
+        return map_rows(_WeightedEstimate(), (_Draw(rule, se, 0.0, of_estimate), t))
+    if kind == "fixed":
         is_upper = map_rows(_Tail(), (rule, of_tail, None, t))
     else:
         lower, upper = rule.bounds()

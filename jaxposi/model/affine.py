@@ -1,10 +1,9 @@
 """A prior that is shifted and stretched, perhaps differently for each row."""
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.model.priors import Pieces, Placement, Prior, check_prior
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape, is_known_true
+from jaxposi.model.priors import Pieces, Placement, Prior, check_prior, is_finite
+from jaxposi.numerics.precision import Array, array_module, as_array, broadcast_shape, is_known_true
 
 
 class Affine(Prior):
@@ -47,14 +46,15 @@ class Affine(Prior):
         return self._replace(loc=parameters[0], scale=parameters[1])
 
     def is_valid(self) -> Array:
-        return self.prior.is_valid() & jnp.isfinite(self.loc) & jnp.isfinite(self.scale) & (self.scale > 0)
+        return self.prior.is_valid() & is_finite(self.loc) & is_finite(self.scale) & (self.scale > 0)
 
     def for_error_rates(self) -> Prior:
         inner = self.prior.for_error_rates()
         return self if inner is self.prior else self._replace(prior=inner)
 
     def placement(self, se: Array) -> Placement:
-        loc, scale = (jnp.broadcast_to(jnp.asarray(x, se.dtype), se.shape) for x in (self.loc, self.scale))
+        xp = array_module((self, se))
+        loc, scale = (xp.broadcast_to(xp.asarray(x, se.dtype), se.shape) for x in (self.loc, self.scale))
         return self.prior.placement(se)._replace(
             loc=loc / se if self.prior.units == "z" else loc, scale=scale
         )

@@ -4,14 +4,15 @@ import dataclasses
 import math
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
+import scipy.special
 
 from jaxposi.model.priors import Pieces, Prior, is_finite, parameter, placement_requirements
 from jaxposi.numerics.elementary import log
 from jaxposi.numerics.normal import LOG_SQRT_2PI
-from jaxposi.numerics.precision import Array, array_module, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, uses_jax
 from jaxposi.numerics.pytree import static
 
 
@@ -137,7 +138,9 @@ class LaplaceMixture(_Mixture):
 
     def _pieces(self) -> Pieces:
         halves = self.weights / (2 * self.weights.sum())
-        weight, loc, scale = (jnp.repeat(field, 2) for field in (halves, self.locs, self.scales))
+        weight, loc, scale = (
+            array_module(field).repeat(field, 2) for field in (halves, self.locs, self.scales)
+        )
         lower, upper, slope = np.tile([[-np.inf, 0], [0, np.inf], [1, -1]], len(self.weights))
         return Pieces(weight, loc, scale, lower, upper, slope=slope)
 
@@ -145,7 +148,7 @@ class LaplaceMixture(_Mixture):
         return 2 * len(self.weights)
 
     def log_shape(self, x: Array) -> Array:
-        return -jnp.abs(x)
+        return -abs(x)
 
 
 class StudentT(Prior):
@@ -175,23 +178,23 @@ class StudentT(Prior):
         return self.loc == 0
 
     def _pieces(self) -> Pieces:
-        half = jnp.asarray(self.df) / 2
+        xp, gammaln = (jnp, jax.scipy.special.gammaln) if uses_jax(self) else (np, scipy.special.gammaln)
+        half = xp.asarray(self.df) / 2
         # For large df the two log gammas cancel, so their difference comes from Stirling's series.
-        inverse = 1 / jnp.maximum(half, 25)
+        inverse = 1 / xp.maximum(half, 25)
         series = inverse * (-1 / 8 + inverse**2 * (1 / 192 - inverse**2 / 640))
-        log_ratio = jnp.where(half > 25, series, gammaln(half + 0.5) - gammaln(half) - jnp.log(half) / 2)
-        weight = jnp.exp(log_ratio) / math.sqrt(2 * math.pi)
+        log_ratio = xp.where(half > 25, series, gammaln(half + 0.5) - gammaln(half) - xp.log(half) / 2)
+        weight = xp.exp(log_ratio) / math.sqrt(2 * math.pi)
         return Pieces(weight, self.loc, self.scale)
 
     def log_shape(self, x: Array) -> Array:
-        df = jnp.asarray(self.df, x.dtype)
+        xp = array_module((self, x))
+        df = xp.asarray(self.df, x.dtype)
         # XLA's log1p takes several times as long as this, and would be most of a posterior's cost.
         y = x * x * (1 / df)
         is_small = y < by_precision(x, 1e-4, 0.02)
-        small = jnp.where(is_small, y, 0)
-        return (
-            -(df + 1) / 2 * jnp.where(is_small, small * (1 - small * (1 / 2 - small * (1 / 3))), log(1 + y))
-        )
+        small = xp.where(is_small, y, 0)
+        return -(df + 1) / 2 * xp.where(is_small, small * (1 - small * (1 / 2 - small * (1 / 3))), log(1 + y))
 
 
 class Flat(Prior):
@@ -207,4 +210,4 @@ class Flat(Prior):
         return True
 
     def log_shape(self, x: Array) -> Array:
-        return jnp.zeros_like(x)
+        return array_module(x).zeros_like(x)

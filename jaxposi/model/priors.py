@@ -1,5 +1,7 @@
 """What every prior on an effect provides."""
 
+import functools
+import operator
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -8,7 +10,14 @@ import numpy as np
 
 from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.moments import log_total
-from jaxposi.numerics.precision import Array, array_module, as_array, is_known_true, uses_jax
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    is_known_true,
+    standard_promotion,
+    uses_jax,
+)
 from jaxposi.numerics.pytree import Pytree, static
 
 
@@ -66,6 +75,7 @@ class Prior(Pytree):
     is_proper: ClassVar[bool] = True
     is_normalised: ClassVar[bool] = True
 
+    @standard_promotion()
     def __post_init__(self) -> None:
         if self.units not in ("effect", "z"):
             raise ValueError(f"units must be 'effect' or 'z', not {self.units!r}")
@@ -89,7 +99,9 @@ class Prior(Pytree):
         raise NotImplementedError
 
     def is_valid(self) -> Array:
-        return jnp.all(jnp.array([jnp.all(holds) for holds in self._requirements().values()], bool))
+        return functools.reduce(
+            operator.and_, (holds.all() for holds in self._requirements().values()), np.True_
+        )
 
     def check_usable(self) -> None:
         """Raise if this object must be completed before it can serve as a prior."""
@@ -121,14 +133,17 @@ class Prior(Pytree):
     def pieces(self, like: Array) -> Pieces:
         """The family's pieces, in the precision of `like`, with trailing axes that broadcast against it."""
         fields, structure = jax.tree.flatten(self._pieces())
-        fields = [jnp.atleast_1d(jnp.asarray(field, like.dtype)) for field in fields]
-        fields = jnp.broadcast_arrays(*fields)
-        if fields[0].shape != (self.piece_count(),):
+        xp = array_module((fields, like))
+        fields = [xp.asarray(field, like.dtype) for field in fields]
+        if any(field.shape not in ((), (1,), (self.piece_count(),)) for field in fields):
             raise ValueError("prior holds a batch of priors, as jax.vmap returns: use it inside jax.vmap")
-        return jax.tree.unflatten(structure, [field.reshape(-1, *[1] * like.ndim) for field in fields])
+        zeros = np.zeros((self.piece_count(), *[1] * like.ndim), like.dtype)
+        return jax.tree.unflatten(
+            structure, [field.reshape(-1, *[1] * like.ndim) + zeros for field in fields]
+        )
 
     def placement(self, se: Array) -> Placement:
-        return Placement(se, se if self.units == "effect" else jnp.ones_like(se))
+        return Placement(se, se if self.units == "effect" else array_module(se).ones_like(se))
 
     def pieces_at(self, se: Array) -> Pieces:
         """The pieces of the law of t = β / se, along a new leading axis."""
@@ -137,8 +152,8 @@ class Prior(Pytree):
     def null_pieces(self, se: Array) -> Array:
         """Which of those count as no effect."""
         pieces, placement = self.pieces(se), jax.tree.map(lambda leaf: leaf[None], self.placement(se))
-        radius = jnp.asarray(self.family.null_distance(), se.dtype)
-        return (pieces.scale == 0) & (jnp.abs(placement.move(pieces.loc)) <= radius)
+        radius = array_module((self, se)).asarray(self.family.null_distance(), se.dtype)
+        return (pieces.scale == 0) & (abs(placement.move(pieces.loc)) <= radius)
 
     def piece_count(self) -> int:
         return 1
@@ -154,15 +169,26 @@ class Prior(Pytree):
         """
         return self.log_density_at(beta, jnp.ones_like(beta))
 
-    def log_density_at(self, t: Array, se: Array) -> Array:
-        """The log density of the continuous part of the law of t = β / se."""
-        piece = self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape))
-        scale = jnp.where(piece.scale > 0, piece.scale, 1)
+    def _density_terms(self, t: Array, se: Array) -> tuple[Array, Array]:
+        """Each piece's density at t, as `exp(exponent) * factor`."""
+        xp, piece = (
+            array_module((self, t, se)),
+            self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape)),
+        )
+        scale = xp.where(piece.scale > 0, piece.scale, 1)
         x = (t[None] - piece.loc) / scale
         # Pieces are half open, so that a point where two meet counts once.
         held = (piece.scale > 0) & (x >= piece.lower) & (x < piece.upper)
-        exponent = jnp.where(held, self.log_shape(x), 0)
-        return log_total(exponent, jnp.where(held, piece.weight / scale, 0))
+        return xp.where(held, self.log_shape(x), 0), xp.where(held, piece.weight / scale, 0)
+
+    def log_density_at(self, t: Array, se: Array) -> Array:
+        """The log density of the continuous part of the law of t = β / se."""
+        return log_total(*self._density_terms(t, se))
+
+    def density_at(self, t: Array, se: Array) -> Array:
+        """The density itself. The built-in families answer NumPy input with NumPy."""
+        exponent, factor = self._density_terms(t, se)
+        return (exp(exponent) * factor).sum(0)
 
 
 def parameter(value: Any, name: str, ndim: int) -> Array:

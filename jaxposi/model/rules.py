@@ -15,6 +15,8 @@ from jaxposi.numerics.precision import (
     as_probability,
     broadcast_shape,
     is_known_true,
+    standard_promotion,
+    where,
 )
 from jaxposi.numerics.pytree import Pytree
 
@@ -50,6 +52,7 @@ class Rule(Pytree):
             for name in {"log_complement", "log_likelihood", "intervals"} - set(vars(cls)):
                 setattr(cls, name, getattr(Rule, name))
 
+    @standard_promotion()
     def __post_init__(self) -> None:
         values = {name: as_array(value, name) for name, value in self.columns().items()}
         for name, value in values.items():
@@ -116,8 +119,9 @@ class Rule(Pytree):
 
     def finite_bounds(self, like: Array) -> tuple[Array, Array]:
         """The bounds with the shape and precision of `like`, a huge number standing for infinity."""
+        xp = array_module((self, like))
         lower, upper = (
-            jnp.broadcast_to(normal.finite_bound(jnp.asarray(bound, like.dtype)), like.shape)
+            xp.broadcast_to(normal.finite_bound(xp.asarray(bound, like.dtype)), like.shape)
             for bound in self.bounds()
         )
         return lower, upper
@@ -129,9 +133,9 @@ class Rule(Pytree):
         return lower == upper if self.inside else (lower == -np.inf) & (upper == np.inf)
 
     def log_probability(self, mean: Array) -> Array:
-        """`log Pr(z is selected)` for z ~ N(mean, 1). `mean` is a JAX array of the result's shape."""
+        """`log Pr(z is selected)` for z ~ N(mean, 1). `mean` has the result's shape."""
         log_probability = normal.log_region(mean, *self.finite_bounds(mean), self.inside)
-        return jnp.where(self.selects_nothing(), -jnp.inf, log_probability)
+        return where(self.selects_nothing(), -np.inf, log_probability)
 
     def log_complement(self, mean: Array) -> Array:
         """`log Pr(z is not selected)`, likewise."""

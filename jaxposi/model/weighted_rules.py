@@ -13,7 +13,14 @@ from jax import lax
 from jaxposi.model.rules import Interval, Rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.moments import log_total
-from jaxposi.numerics.precision import Array, array_module, as_array, by_precision, is_known_true
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    by_precision,
+    is_known_true,
+    standard_promotion,
+)
 from jaxposi.numerics.pytree import static
 
 
@@ -32,6 +39,7 @@ class Steps(Rule):
     each_cut: tuple[Array, ...]
     each_weight: tuple[Array, ...] | None
 
+    @standard_promotion()
     def __init__(self, cuts: Any, weights: Any = None) -> None:
         cuts = as_array(cuts, "cuts") * 1.0
         if cuts.ndim > 1 or cuts.size == 0:
@@ -160,6 +168,10 @@ class BestOf(Rule):
         t = jnp.abs(mean) if self.side == "both" else self._upward(mean)
         # Far above the rivals, 1 - w is a normal tail that pulls the peak to t / 2.
         return self._log_mean(normal.log_one_less, t, jnp.minimum(t, t / 2))
+
+    def log_likelihood(self, z: Array, mean: Array, selected: Array) -> Array:
+        """Almost every z has a positive weight, so the complement is not worked out."""
+        return -((z - mean) ** 2) / 2 - self.log_probability(mean)
 
     def _log_mean(self, transform: Callable[[Array], Array], t: Array, centre: Array) -> Array:
         """`log E exp(transform(log w(z)))` for z ~ N(t, 1), when the integrand peaks just above `centre`."""

@@ -2,12 +2,10 @@
 
 import functools
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from numpy.polynomial import chebyshev
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module, constant, product
 
 
 def nodes(count: int) -> np.ndarray:
@@ -20,23 +18,48 @@ def _to_series(count: int) -> np.ndarray:
     return np.linalg.inv(chebyshev.chebvander(nodes(count), count - 1))
 
 
-def _apply(matrix: np.ndarray, values: Array) -> Array:
-    return jnp.tensordot(jnp.asarray(matrix, values.dtype), values, 1, precision=lax.Precision.HIGHEST)
+@functools.cache
+def to_powers(count: int) -> np.ndarray:
+    """The matrix from Chebyshev coefficients to those of the powers of x."""
+    return np.array([np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, count - n - 1)) for n in range(count)]).T
 
 
-def interpolate(values: Array, x: Array) -> Array:
-    """The polynomial through `values` (along the leading axis) at x, by Clenshaw's recurrence."""
-    series = _apply(_to_series(len(values)), values - values[0])
-    zero = jnp.zeros_like(series[0] * x)
-    (first, second), _ = lax.scan(
-        lambda pair, term: ((2 * x * pair[0] - pair[1] + term, pair[0]), None),
-        (zero, zero),
-        series[1:],
-        reverse=True,
-    )
-    return values[0] + (x * first - second + series[0])
+def series_through(values: Array) -> Array:
+    """The Chebyshev coefficients of the polynomial through `values` at the `nodes`, along the last axis."""
+    count, first = values.shape[-1], values[..., :1]
+    # Taking out the first value keeps a constant exact, and spares float32 a large offset.
+    series = product((values - first).reshape(-1, count), constant(_to_series(count).T, values))
+    series = series.reshape(values.shape)
+    return array_module(values).concatenate([series[..., :1] + first, series[..., 1:]], axis=-1)
 
 
-def interpolation_error(values: Array) -> Array:
-    """An estimate of `interpolate`'s error: the size of the two highest terms."""
-    return jnp.abs(_apply(_to_series(len(values))[-2:], values - values[0])).sum(0)
+def evaluate(series: Array, x: Array) -> Array:
+    """Clenshaw's recurrence. The coefficients lie along the first axis."""
+    first = second = 0 * x
+    for index in range(len(series) - 1, 0, -1):
+        first, second = 2 * x * first - second + series[index], first
+    return x * first - second + series[0]
+
+
+def points_between(starts: Array, stops: Array, count: int) -> Array:
+    """The `nodes` of each panel: shape (panels, count)."""
+    x = constant(nodes(count), starts)[None]
+    return (starts[:, None] * (1 - x) + stops[:, None] * (1 + x)) / 2
+
+
+def error_of(series: Array) -> Array:
+    """An estimate of a polynomial's error: the size of its two highest terms, along the last axis."""
+    return abs(series[..., -2:]).sum(-1)
+
+
+def interpolate_panels(edges: Array, values: Array, places: Array) -> tuple[Array, Array, Array]:
+    """Functions known at the `points_between` edges, at other places. `values` is (functions, panels, count).
+
+    Returns:
+        Their values, an estimate of each one's error, and each place's panel.
+    """
+    xp, series = array_module((values, places)), series_through(values)
+    panel = (places[None] > edges[1:-1, None]).sum(0)
+    x = (2 * places - (edges[:-1] + edges[1:])[panel]) / (edges[1:] - edges[:-1])[panel]
+    found = evaluate(xp.take(series.transpose(2, 0, 1), panel, axis=2), x[None])
+    return found, error_of(series)[:, panel], panel

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, by_precision
 
 MAX_STEPS = 5000
-_TOLERANCE = 1e-4
 
 
 def descend(
@@ -39,8 +38,9 @@ def descend(
         following = jnp.clip(optax.apply_updates(x, change), lower, upper)
         return following, memory, jnp.where(distance < least, x, best), jnp.fmin(distance, least), count + 1
 
+    tolerance = by_precision(start, 1e-8, 1e-4)
     state = (start, optimizer.init(start), start, jnp.full_like(start, jnp.inf), 0)
     _, _, best, least, _ = lax.while_loop(
-        lambda state: (state[3] > _TOLERANCE) & (state[4] < MAX_STEPS) & ~jnp.isnan(state[0]), step, state
+        lambda state: (state[3] > tolerance) & (state[4] < MAX_STEPS) & ~jnp.isnan(state[0]), step, state
     )
-    return best, least <= _TOLERANCE
+    return best, least <= tolerance

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, uses_jax
 
 
 def polynomial(coefficients: list[float], x: Array) -> Array:
@@ -23,8 +23,16 @@ def _bits(number: float) -> np.int64:
     return np.float64(number).view(np.int64)
 
 
-@jax.custom_jvp
 def exp(x: Array) -> Array:
+    return _exp(x) if uses_jax(x) else np.exp(x)
+
+
+def log(x: Array) -> Array:
+    return _log(x) if uses_jax(x) else np.log(x)
+
+
+@jax.custom_jvp
+def _exp(x: Array) -> Array:
     """`exp(x)` for x ≤ 700, to a relative error of `1e-16 * (|x| + 60)`."""
     if x.dtype != jnp.float64:
         return jnp.exp(x)
@@ -36,11 +44,11 @@ def exp(x: Array) -> Array:
     return series * lax.bitcast_convert_type(bits, jnp.float64)
 
 
-exp.defjvps(lambda change, result, _: change * result)
+_exp.defjvps(lambda change, result, _: change * result)
 
 
 @jax.custom_jvp
-def log(x: Array) -> Array:
+def _log(x: Array) -> Array:
     """`log(x)`, to a relative error of 1e-15."""
     if x.dtype != jnp.float64:
         return jnp.log(x)
@@ -56,4 +64,4 @@ def log(x: Array) -> Array:
     return jnp.where(x > 0, jnp.where(x < np.inf, ordinary, x), jnp.where(x == 0, -np.inf, np.nan))
 
 
-log.defjvps(lambda change, _, x: change / x)
+_log.defjvps(lambda change, _, x: change / x)

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxposi.numerics.elementary import exp, log
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, by_precision, uses_jax
 
 
 class Moments(NamedTuple):
@@ -23,16 +24,22 @@ class Moments(NamedTuple):
         return self.exponent + jnp.log(self.factor)
 
 
-@jax.custom_jvp
 def divide_or_zero(numerator: Array, denominator: Array) -> Array:
     """The ratio, for a numerator that vanishes wherever the denominator does."""
+    if uses_jax((numerator, denominator)):
+        return _divide(numerator, denominator)
+    return numerator / np.where(denominator == 0, 1, denominator)
+
+
+@jax.custom_jvp
+def _divide(numerator: Array, denominator: Array) -> Array:
     return numerator / jnp.where(denominator == 0, 1, denominator)
 
 
-@divide_or_zero.defjvp
+@_divide.defjvp
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     # JAX's own rule squares the denominator, which overflows for a tiny mass.
-    ratio = divide_or_zero(*primals)
+    ratio = _divide(*primals)
     return ratio, (tangents[0] - ratio * tangents[1]) / jnp.where(primals[1] == 0, 1, primals[1])
 
 
@@ -72,6 +79,9 @@ def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
 
 def log_total(exponent: Array, factor: Array) -> Array:
     """The log of the summed masses along the leading axis."""
+    if not uses_jax((exponent, factor)):
+        exponent = np.where(factor == 0, np.finfo(float).min, exponent)
+        return (top := exponent.max(0)) + np.log((factor * np.exp(exponent - top)).sum(0))
     top, masses = common_scale(exponent, factor)
     return top + log(_add_up(masses))
 

@@ -15,7 +15,7 @@ from scipy.special import erf, erfc, erfcx, log_ndtr, ndtri
 
 from jaxposi.numerics.elementary import exp, log, polynomial
 from jaxposi.numerics.partials import jvp_of_moving
-from jaxposi.numerics.precision import Array, by_precision, uses_jax
+from jaxposi.numerics.precision import Array, array_module, by_precision, uses_jax, where
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _PIVOT = 5.0
@@ -32,16 +32,18 @@ def _scaled_tail_coefficients(degree: int) -> list[float]:
 
 def scaled_tail(x: Array) -> Array:
     """`Pr(Z ≥ x) * exp(x² / 2)` for x ≥ 0, as one polynomial in `(x - 5) / (x + 5)`."""
+    if not uses_jax(x):
+        return erfcx(x * math.sqrt(0.5)) / 2
     inverse = 1 / (x + _PIVOT)
     return polynomial(_scaled_tail_coefficients(by_precision(x, 19, 9)), 1 - 2 * _PIVOT * inverse) * inverse
 
 
 def tail_parts(x: Array) -> tuple[Array, Array]:
     """`(exponent, factor)` with `Pr(Z ≥ x) = exp(exponent) * factor`."""
-    x = finite_bound(x)
+    xp, x = array_module(x), finite_bound(x)
     upper = x > 0
-    scaled, exponent = scaled_tail(jnp.where(upper, x, -x)), -x * x / 2
-    return jnp.where(upper, exponent, 0), jnp.where(upper, scaled, 1 - exp(exponent) * scaled)
+    scaled, exponent = scaled_tail(xp.where(upper, x, -x)), -x * x / 2
+    return xp.where(upper, exponent, 0), xp.where(upper, scaled, 1 - exp(exponent) * scaled)
 
 
 def log_tail(x: Array) -> Array:
@@ -85,22 +87,20 @@ def far_away(like: Array) -> float:
 
 
 def finite_bound(bound: Array) -> Array:
-    return jnp.clip(bound, -far_away(bound), far_away(bound))
+    return array_module(bound).clip(bound, -far_away(bound), far_away(bound))
 
 
 def nearest_in_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
     """The point closest to `mean` in the interval (if `inside`) or in its complement."""
     to_lower, to_upper = mean - lower, upper - mean
     within = (to_lower > 0) & (to_upper > 0)
-    return jnp.where(within == inside, mean, jnp.where(to_lower < to_upper, lower, upper))
+    return where(within == inside, mean, where(to_lower < to_upper, lower, upper))
 
 
 def _near_and_far(mean: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
     """How far inside each bound the mean is."""
     to_lower, to_upper = mean - lower, upper - mean
-    return jnp.where(to_lower < to_upper, to_lower, to_upper), jnp.where(
-        to_lower < to_upper, to_upper, to_lower
-    )
+    return where(to_lower < to_upper, to_lower, to_upper), where(to_lower < to_upper, to_upper, to_lower)
 
 
 def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
@@ -113,11 +113,11 @@ def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Arr
     within, offset = near > 0, (far - near) / 2
     ratio = exp(-2 * half * offset)
     far_tail = ratio * scaled_tail(far)
-    tails = scaled_tail(jnp.where(within, near, -near)) + jnp.where(within, far_tail, -far_tail)
-    factor = jnp.where(within == inside, 1 - exp(-near * near / 2) * tails, tails)
+    tails = scaled_tail(where(within, near, -near)) + where(within, far_tail, -far_tail)
+    factor = where(within == inside, 1 - exp(-near * near / 2) * tails, tails)
     # The two tails of a very short interval cancel, so there the trapezoid rule takes over.
     short = inside & (half * (offset + 1) < by_precision(near, 5e-6, 5e-3))
-    return jnp.where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)
+    return where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)
 
 
 @jax.custom_jvp

@@ -11,6 +11,15 @@ import numpy as np
 # A NumPy array, a JAX array or a tracer. No static type covers the arithmetic of all three.
 Array: TypeAlias = Any
 
+_HOST_TYPES = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool])
+
+
+@contextlib.contextmanager
+def standard_promotion() -> Iterator[None]:
+    """The library is written to NumPy's rules of promotion, whichever its caller has chosen."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as a real array. JAX values stay in JAX, and large NumPy arrays are not copied."""
@@ -59,7 +68,12 @@ def broadcast_shape(**arrays: Any) -> tuple[int, ...]:
 
 
 def uses_jax(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    # Asking whether something is a JAX array is slow, so the usual NumPy types are ruled out first.
+    if type(tree) in _HOST_TYPES:
+        return False
+    return any(
+        type(leaf) not in _HOST_TYPES and isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)
+    )
 
 
 def array_module(tree: Any) -> Any:
@@ -67,6 +81,49 @@ def array_module(tree: Any) -> Any:
     return jnp if uses_jax(tree) else np
 
 
+def runs_on_numpy(tree: Any) -> bool:
+    """Whether NumPy may do the work itself, with nothing to compile: no accelerator is waiting for it."""
+    return not uses_jax(tree) and host_device().platform == "cpu"
+
+
+def host_device() -> Any:
+    """The device for NumPy input: the default one, or the CPU if that has no float64."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        chosen = jax.local_devices(backend=chosen)[0]
+    return (
+        chosen if chosen.platform in ("cpu", "gpu", "cuda", "rocm") else jax.local_devices(backend="cpu")[0]
+    )
+
+
+def is_on_cpu() -> bool:
+    """Whether the program that is being traced is for a CPU. Compiled programs are kept by default device."""
+    chosen = jax.default_device.value
+    return (jax.default_backend() if chosen is None else getattr(chosen, "platform", chosen)) == "cpu"
+
+
+def where(condition: Array, if_true: Array, if_false: Array) -> Array:
+    return array_module((condition, if_true, if_false)).where(condition, if_true, if_false)
+
+
+def frozen(tree: Any) -> Any:
+    """The same values with no derivative."""
+    return jax.lax.stop_gradient(tree) if uses_jax(tree) else tree
+
+
+def constant(value: np.ndarray, like: Array) -> Array:
+    """A table of numbers, as the same kind of array as `like`."""
+    return array_module(like).asarray(value, like.dtype)
+
+
+def product(left: Array, right: Array) -> Array:
+    """The matrix product, in full precision on any device."""
+    if uses_jax((left, right)):
+        return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    return left @ right
+
+
+@standard_promotion()
 def working_dtype(tree: Any) -> np.dtype:
     """The widest float type among the JAX leaves, at least float32; JAX's default if none is a float."""
     leaves = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
@@ -85,9 +142,18 @@ def is_known_true(condition: Array) -> bool:
 
 
 @contextlib.contextmanager
-def eager_float64() -> Iterator[None]:
-    """Run JAX in float64 and at once, even in the middle of the caller's own float32 trace."""
-    with jax.core.eval_context(), jax.enable_x64(True):
+def eager_float64(device: Any = None) -> Iterator[None]:
+    """Run JAX in float64, at once and on one device, even in the middle of the caller's own trace or mesh.
+
+    JAX keeps its settings for each thread. So a worker thread is to be given its caller's `host_device`.
+    """
+    with (
+        jax.core.eval_context(),
+        jax.set_mesh(None),
+        jax.default_device(device or host_device()),
+        jax.enable_x64(True),
+        standard_promotion(),
+    ):
         yield
 
 
@@ -103,6 +169,7 @@ def to_working(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(convert, tree)
 
 
+@standard_promotion()
 def call_in_precision(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a JAX function on numeric pytrees, in the caller's precision and kind of array."""
     if uses_jax(arguments):

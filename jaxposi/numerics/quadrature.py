@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import legendre
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module
 
 MAX_PANELS = 600
 
@@ -47,7 +47,9 @@ def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float =
     """
     stretch = (ellipse + 1 / ellipse) / 2
     ahead = centre - start
-    return (stretch * jnp.sqrt(ahead * ahead + height * height) - ahead) * (2 / (stretch**2 - 1))
+    return (stretch * array_module(ahead).sqrt(ahead * ahead + height * height) - ahead) * (
+        2 / (stretch**2 - 1)
+    )
 
 
 def march(

@@ -12,7 +12,14 @@ from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import Array, array_module, as_array, broadcast_shape, by_precision
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    broadcast_shape,
+    by_precision,
+    standard_promotion,
+)
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 
@@ -56,6 +63,7 @@ class _Reweighted(RowJob):
         )
 
 
+@standard_promotion()
 def log_marginals(b: Any, prior: Prior, se: Any = None, selection: Any = None) -> Array:
     """The terms of `log_likelihood`, one for each row. A row that it leaves out gives zero."""
     check_prior(prior, "random", needs_proper="the likelihood")

@@ -3,7 +3,6 @@
 import functools
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxposi.inference.kernel.tilted import Tilted, integration_cost
@@ -35,10 +34,18 @@ def _parts_between(prior: Prior, starts: Array, ends: Array, se: Array) -> Momen
     return parts._replace(factor=jnp.where(is_void, 0, factor))
 
 
-def acceptance_parts(prior: Prior, lower: Array, upper: Array, se: Array) -> Moments:
-    """The prior's moments jointly with z falling below, between and above the bounds (leading axis)."""
+def _region_parts(prior: Prior, lower: Array, upper: Array, inside: bool, se: Array) -> Moments:
+    """The same for z between the bounds, or outside them: one part or two, along a leading axis."""
     far = jnp.full_like(lower, far_away(lower))
-    return _parts_between(prior, jnp.stack([-far, lower, upper]), jnp.stack([lower, upper, far]), se)
+    starts, ends = ([lower], [upper]) if inside else ([-far, upper], [lower, far])
+    return _parts_between(prior, jnp.stack(starts), jnp.stack(ends), se)
+
+
+def dropped_parts(prior: Prior, rule: Rule, se: Array) -> Moments:
+    """The prior's moments jointly with z not being selected, in parts along a leading axis."""
+    if rule.is_interval:
+        return _region_parts(prior, *rule.finite_bounds(se), not rule.inside, se)
+    return Tilted(prior, RuleTilt(rule, jnp.zeros_like(se), "log_complement"), se).parts()
 
 
 def _log_region_of_normal(inside: bool, rows: tuple[Array, Array, Placement], piece: Pieces) -> Array:
@@ -57,9 +64,7 @@ def log_region_mass(prior: Prior, lower: Array, upper: Array, inside: bool, se: 
             lambda piece: through_partials(of_component, rows, piece), pieces._replace(weight=None)
         )
         return log_total(log_parts, jnp.broadcast_to(pieces.weight, log_parts.shape))
-    far = jnp.full_like(lower, far_away(lower))
-    starts, ends = ([lower], [upper]) if inside else ([-far, upper], [lower, far])
-    parts = _parts_between(prior, jnp.stack(starts), jnp.stack(ends), se)
+    parts = _region_parts(prior, lower, upper, inside, se)
     return log_total(parts.exponent, parts.factor)
 
 
@@ -107,14 +112,3 @@ class RegionMass(RowJob):
 
     def from_chart(self, branch: Array, coordinates: tuple[Rule, Array]) -> tuple[Rule, Array]:
         return coordinates[0], jnp.exp(coordinates[1])
-
-
-def selected_parts(rule: Rule, like: Array) -> Array:
-    """Which of the three `acceptance_parts` the rule selects."""
-    return (np.array([False, True, False]) == rule.inside).reshape(3, *[1] * like.ndim)
-
-
-def log_selection_probability(parts: Moments, rule: Rule) -> Array:
-    """`log Pr(S)`. Dividing by the sum of the parts normalises a custom prior."""
-    chosen = jnp.where(selected_parts(rule, parts.factor[0]), parts.factor, 0)
-    return log_total(parts.exponent, chosen) - log_total(parts.exponent, parts.factor)

@@ -21,6 +21,16 @@ from jaxposi.numerics.quadrature import width_near_pole
 _BOUND_POLE = 2.3
 
 
+def pole_between(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The zeros of the chance of two tails, as `centre ± i height`. The height is a lower bound.
+
+    Far apart, the tails cancel at `height = π / gap`. The other term stops that at 1.57 for no gap,
+    short of the zeros of Φ itself.
+    """
+    gap = upper - lower
+    return (lower + upper) / 2, math.pi / (gap + 3.6 / (gap + 1.8))
+
+
 class Zones(NamedTuple):
     """Along a leading axis, the intervals on which an envelope has slope `target - curvature * t`."""
 
@@ -85,14 +95,8 @@ class Likelihood(NamedTuple):
         return _zones([lower, (lower + upper) / 2, upper], targets, curved)
 
     def nearest_pole(self) -> tuple[Array, Array]:
-        """Between two tails P has a row of zeros, which close in on the real axis as the gap widens.
-
-        Returns:
-            Their real part, and a lower bound on their distance from the axis.
-        """
-        gap = self.upper - self.lower
-        height = math.pi / (gap + 3.6 / (gap + 1.8))
-        return (self.lower + self.upper) / 2, jnp.where(self.inside, jnp.inf, height)
+        centre, height = pole_between(self.lower, self.upper)
+        return centre, jnp.where(self.inside, jnp.inf, height)
 
     def widest(self, t: Array, bell: Array) -> Array:
         between = width_near_pole(t, *self.nearest_pole())

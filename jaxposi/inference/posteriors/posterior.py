@@ -12,6 +12,7 @@ from jaxposi.inference.frames import as_text, data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
+from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes, suits_shared_nodes
 from jaxposi.inference.posteriors.mode import Mode
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
@@ -25,6 +26,7 @@ from jaxposi.numerics.precision import (
     as_probability,
     broadcast_shape,
     eager_float64,
+    standard_promotion,
     to_working,
     uses_jax,
     working_dtype,
@@ -167,7 +169,11 @@ class Posterior(Pytree):
         row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
         if uses_jax(self.selection) and not uses_jax((row, self.prior)):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
-        results = map_with_prior(summary(is_fixed, self.integrator), row, self.prior)
+        job = summary(is_fixed, self.integrator)
+        if isinstance(job, summaries.MeanAndVariance) and suits_shared_nodes(job, row, self.prior):
+            results = moments_on_shared_nodes(job, row, self.prior)
+        else:
+            results = map_with_prior(job, row, self.prior)
         return (
             results if is_fixed else jax.tree.map(lambda leaf: self._across_selection(leaf, shape), results)
         )
@@ -180,6 +186,7 @@ class Posterior(Pytree):
         return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
 
 
+@standard_promotion()
 def _selected(b: Array, se: Array, rule: Rule, of_prior: tuple[Array, ...]) -> Array:
     selected = rule.contains(b / se) & (abs(b) < np.inf) & (se < np.inf) & (se > 0) & rule.is_valid()
     for parameter in of_prior:
@@ -191,6 +198,7 @@ _selected_in_jax = jax.jit(_selected)
 
 
 @jax.jit
+@standard_promotion()
 def _where_valid(rule: Rule, result: Array) -> Array:
     return jnp.where(rule.is_valid(), result, jnp.nan)
 

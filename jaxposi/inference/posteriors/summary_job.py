@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxposi.inference.kernel.integrators import Integrator
 from jaxposi.inference.kernel.tilted import Tilted, has_closed_form, integration_cost
@@ -27,7 +28,7 @@ class Row(NamedTuple):
     missed: Array = None  # at a table's nodes, whether to condition on not being selected
 
     def is_usable(self) -> Array:
-        usable = jnp.isfinite(self.b) & jnp.isfinite(self.se) & (self.se > 0)
+        usable = (abs(self.b) < np.inf) & (self.se < np.inf) & (self.se > 0)
         return usable if self.rule is None else usable & self.rule.is_valid()
 
     def bounds(self, like: Array) -> tuple[Array, Array]:

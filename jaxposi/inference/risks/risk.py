@@ -1,27 +1,33 @@
 """The risk of selecting with a rule and then estimating what was selected."""
 
-import dataclasses
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.kernel.acceptance import (
-    acceptance_parts,
-    log_region_mass,
-    log_selection_probability,
-    selected_parts,
-)
-from jaxposi.inference.kernel.tilted import integration_cost
-from jaxposi.inference.risks.selected_errors import Loss, errors_given_selection
+from jaxposi.inference.risks.by_row import Setting
+from jaxposi.inference.risks.evaluation import MOST_ON_EVERY_DEVICE, risk_terms
+from jaxposi.inference.risks.terms import Terms, unfloored_exp
+from jaxposi.model.losses import Loss, SquaredError
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Rule, as_interval_rule
-from jaxposi.numerics.moments import common_scale
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape, by_precision, is_known_true
+from jaxposi.model.rules import as_rule
+from jaxposi.numerics.batches import on_every_device
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    broadcast_shape,
+    is_known_true,
+    standard_promotion,
+    to_working,
+    uses_jax,
+    working_dtype,
+)
 from jaxposi.numerics.pytree import Pytree
-from jaxposi.numerics.rows.jobs import RowJob
-from jaxposi.numerics.rows.mapping import map_rows
+from jaxposi.numerics.rows.sharding import find_layout
 
 
 class Risk(Pytree):
@@ -46,94 +52,42 @@ class Risk(Pytree):
         return data_frame(**vars(self))
 
 
-class Setting(NamedTuple):
-    rule: Rule
-    se: Array
-    cost: Array
+def loss_unit(prior: Prior, se: Array, loss: Loss) -> Array:
+    """What a loss of 1 on the z scale is in the prior's units."""
+    xp = array_module(se)
+    return (
+        xp.where((se > 0) & (se < np.inf), se, 1) ** loss.degree
+        if prior.units == "effect"
+        else xp.ones_like(se)
+    )
 
 
-def false_sign_rate(log_rate: Array) -> Array:
-    """The log is held above that of the smallest float, which stands for zero."""
-    rate = jnp.exp(log_rate)
-    return jnp.where(rate < 4 * jnp.finfo(rate.dtype).tiny, 0, rate)
+def assemble(terms: Terms, unit: Array, cost: Array) -> Risk:
+    xp = array_module((terms, unit, cost))
+    *rows, unit, cost = xp.broadcast_arrays(*terms, unit, xp.where(cost >= 0, cost, np.nan))
+    terms = Terms(*rows)
+
+    def times(first: Array, second: Array) -> Array:
+        """A product through which a bad row adds nothing to a gradient."""
+        if xp is np:
+            return first * second
+        is_bad = xp.isnan(first) | xp.isnan(second)
+        return xp.where(is_bad, np.nan, xp.where(is_bad, 0, first) * xp.where(is_bad, 0, second))
+
+    probability, false_sign_rate = unfloored_exp(terms.log_probability), unfloored_exp(terms.log_false_sign)
+    dropped, selected = times(terms.if_dropped, unit), times(terms.if_selected, unit)
+    fields = probability, dropped, selected, dropped + times(probability, selected + cost), false_sign_rate
+    return Risk(*(xp.asarray(field)[()] for field in fields))
 
 
-@dataclasses.dataclass(frozen=True)
-class RiskJob(RowJob):
-    is_adjusted: bool
-
-    def core(self, rows: Setting, shared: Loss) -> tuple[Array, ...]:
-        """On the z scale. The two probabilities are logs, which a table follows far into the tails."""
-        usable = jnp.isfinite(rows.se) & (rows.se > 0) & rows.rule.is_valid()
-        se, is_empty = jnp.where(usable, rows.se, 1), rows.rule.selects_nothing()
-        lower, upper = (jnp.where(usable, bound, 0) for bound in rows.rule.finite_bounds(se))
-
-        parts = acceptance_parts(shared.prior, lower, upper, se)
-        masses = common_scale(parts.exponent, parts.factor)[1]
-        missed = jnp.where(selected_parts(rows.rule, se), 0, masses * (parts.var + parts.mean**2))
-        error, false_sign = errors_given_selection(
-            shared, self.is_adjusted, lower, upper, rows.rule.inside, se, is_empty
-        )
-        log_probability = log_error_probability = log_selection_probability(parts, rows.rule)
-        if (cautious := shared.prior.for_error_rates()) is not shared.prior:
-            log_error_probability = log_region_mass(cautious, lower, upper, rows.rule.inside, se)
-            false_sign = errors_given_selection(
-                shared._replace(prior=cautious),
-                self.is_adjusted,
-                lower,
-                upper,
-                rows.rule.inside,
-                se,
-                is_empty,
-            )[1]
-        tiny = jnp.finfo(se.dtype).tiny
-        values = (
-            jnp.where(is_empty, -jnp.inf, log_probability),
-            missed.sum(0) / masses.sum(0),
-            error,
-            jnp.log(jnp.maximum(false_sign, tiny)),
-            jnp.where(is_empty, -jnp.inf, log_error_probability),
-        )
-        return tuple(jnp.where(usable, value, jnp.nan) for value in values)
-
-    def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Risk:
-        log_probability, missed, error, log_false_sign, _ = values
-        square = rows.se**2 if shared.prior.units == "effect" else 1
-        probability = jnp.where(log_probability == -jnp.inf, 0, jnp.exp(log_probability))
-        cost = jnp.where(rows.cost >= 0, rows.cost, jnp.nan)
-        total = missed * square + probability * (error * square + cost)
-        return Risk(probability, missed * square, error * square, total, false_sign_rate(log_false_sign))
-
-    def accepts(self, shared: Loss) -> Array:
-        return shared.prior.is_valid()
-
-    def cost(self, shared: Loss) -> float:
-        return 400 * integration_cost(shared.prior, self.is_adjusted) + 10 * integration_cost(
-            shared.prior, True
-        )
-
-    def fanout(self, shared: Loss) -> int:
-        return 512
-
-    def tolerance(self, values: tuple[Array, ...], rows: Setting) -> tuple[Array, ...]:
-        allowed, rounding = by_precision(values[0], 1e-8, 3e-5), 30 * jnp.finfo(values[0].dtype).eps
-        of_logs = [allowed + rounding * jnp.abs(value) for value in (values[0], values[3])]
-        return of_logs[0], allowed * values[1], allowed * values[2], 10 * of_logs[1], of_logs[0]
-
-    def to_chart(self, rows: Setting) -> tuple[Array, Setting]:
-        return 0, Setting(rows.rule, jnp.log(rows.se), jnp.zeros((), rows.cost.dtype))
-
-    def from_chart(self, branch: Array, coordinates: Setting) -> Setting:
-        return coordinates._replace(se=jnp.exp(coordinates.se))
+_assemble_compiled = jax.jit(assemble)
 
 
 def as_loss(prior: Prior, kind: str, estimator: str) -> Loss:
     check_prior(prior, kind, needs_proper="the risk")
     if not isinstance(estimator, str) or estimator not in ("bayes", "mle"):
         raise ValueError(f"estimator must be 'bayes' or 'mle', not {estimator!r}")
-    if any(map(np.ndim, prior.row_parameters())):
-        raise ValueError("prior must have one loc and one scale here; use jax.vmap for many")
-    return Loss(prior, np.float64(estimator == "bayes"))
+    return SquaredError(np.array(estimator == "mle", float))
 
 
 def as_cost(cost: Any) -> Array:
@@ -143,6 +97,7 @@ def as_cost(cost: Any) -> Array:
     return cost
 
 
+@standard_promotion()
 def risk(
     selection: Any, prior: Prior, se: Any = None, *, kind: str, estimator: str = "bayes", cost: Any = 0.0
 ) -> Risk:
@@ -169,9 +124,20 @@ def risk(
         >>> jp.risk([0.5, 2.0], prior, kind="fixed").total.round(4)
         array([0.169 , 0.1538])
     """
-    loss, setting = (
-        as_loss(prior, kind, estimator),
-        Setting(as_interval_rule(selection), as_se(se, prior), as_cost(cost)),
-    )
-    broadcast_shape(selection=setting.rule, se=setting.se, cost=setting.cost)
-    return map_rows(RiskJob(kind == "fixed"), setting, loss)
+    loss = as_loss(prior, kind, estimator)
+    rule, se, cost = as_rule(selection), as_se(se, prior), as_cost(cost)
+    shape = broadcast_shape(selection=rule, se=se, cost=cost, prior=prior.row_parameters())
+    inputs = rule, se, cost, prior
+    if not uses_jax(inputs):
+        terms = risk_terms(kind == "fixed", Setting(rule, se, loss), prior)
+        return assemble(terms, loss_unit(prior, np.asarray(se, float), loss), np.asarray(cost, float))
+
+    def run(setting: Setting, cost: Array, prior: Prior) -> Risk:
+        terms = risk_terms(kind == "fixed", setting, prior)
+        return _assemble_compiled(terms, loss_unit(prior, setting.se, setting.loss), cost)
+
+    dtype = working_dtype(inputs)
+    arguments = to_working((Setting(rule, jnp.asarray(se, dtype), loss), cost, prior), dtype)
+    if math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(arguments[:2]) is None:
+        return on_every_device(run, *arguments)
+    return run(*arguments)

@@ -1,22 +1,35 @@
-"""The risk as a function of the threshold, and the search for the stretch that holds its minimum."""
+"""The risk as a function of the threshold, pooled over se, and the sweeps that find its best stretch."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.risks.risk import RiskJob, Setting
-from jaxposi.inference.risks.selected_errors import Loss
-from jaxposi.model.rules import Above, Below, Rule, TwoSided
+from jaxposi.inference.risks.by_row import Setting
+from jaxposi.inference.risks.evaluation import risk_terms
+from jaxposi.inference.risks.risk import assemble, loss_unit
+from jaxposi.inference.risks.terms import floored_log
+from jaxposi.model.losses import Loss
+from jaxposi.model.priors import Prior
+from jaxposi.model.rules import Above, Below, Outside, Rule, TwoSided
 from jaxposi.numerics import chebyshev
+from jaxposi.numerics.batches import one_at_a_time
 from jaxposi.numerics.empirical import gauss_rule
-from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.rows.mapping import map_rows
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    by_precision,
+    call_in_precision,
+    constant,
+    frozen,
+    runs_on_numpy,
+    standard_promotion,
+)
+from jaxposi.numerics.threads import numpy_as_engine
 
 # For each side, the rule at a given strictness: the higher, the less is selected.
 RULES: dict[str, Callable[[Array], Rule]] = {
@@ -25,14 +38,15 @@ RULES: dict[str, Callable[[Array], Rule]] = {
     "below": lambda cut: Below(-cut),
 }
 SE_NODES = 24
-_POINTS = 12
-_MAX_ZOOMS = 8
-_KNEE = 6.0
+# Later sweeps look closely at this many of the first one's local minima, with this many points each.
+_BASINS, _POINTS = 5, 16
+_MOST_ZOOMS = 8
 
 
 class Problem(NamedTuple):
     loss: Loss
-    se: Array  # a few standard errors, standing in for all
+    prior: Prior
+    se: Array  # a few standard errors, which `weights` makes stand for all
     weights: Array
     cost: Array
     log_limit: Array  # on the false sign rate; infinite for none
@@ -48,138 +62,151 @@ class Curve(NamedTuple):
     log_false_sign: Array
 
 
-class Panel(NamedTuple):
-    """The curve at Chebyshev points between two places, and at the limits `(select all, select none)`."""
+class Basins(NamedTuple):
+    """The curve at Chebyshev points around each promising threshold, and at `(select all, select none)`."""
 
-    start: Array
-    stop: Array
+    cuts: Array  # (basins, points), as is each field of the curve
     curve: Curve
     limits: Curve
 
-    def place(self, x: Array) -> Array:
-        return (self.start * (1 - x) + self.stop * (1 + x)) / 2
-
-    def candidates(self, log_limit: Array) -> tuple[Array, Array]:
-        """A fine grid on [-1, 1], and a safe estimate of the total there: infinite where not allowed."""
-        steps = 8
-        x = jnp.asarray(chebyshev.nodes(steps * (_POINTS - 1) + 1), self.start.dtype)
-        doubt = jnp.where(np.arange(len(x)) % steps == 0, 0, chebyshev.interpolation_error(self.curve.total))
-        total = chebyshev.interpolate(self.curve.total, x) + doubt
-        allowed = (chebyshev.interpolate(self.curve.log_false_sign, x) <= log_limit) & ~jnp.isnan(total)
-        return x, jnp.where(allowed, total, jnp.inf)
+    def allowed_totals(self, log_limit: Array) -> Array:
+        """The totals, or infinity where the false sign rate is over the limit."""
+        total = self.curve.total
+        return array_module(self).where(
+            (self.curve.log_false_sign <= log_limit) & (total == total), total, np.inf
+        )
 
 
-def strictness(place: Array) -> Array:
-    """Panels are laid out on a scale that is even for ordinary thresholds and logarithmic beyond."""
-    return _KNEE * jnp.sinh(place)
+def least_gain(like: Array) -> float:
+    """Totals that differ by less than this share are not told apart."""
+    return by_precision(like, 2e-9, 5e-6)
 
 
 @jax.jit
-def stand_ins(se: Array) -> tuple[Array, Array]:
-    """A few standard errors, and weights that reproduce a mean over all the usable ones."""
+def _gauss_rule_in_logs(se: Array) -> tuple[Array, Array]:
     usable = jnp.isfinite(se) & (se > 0)
-    se = jnp.where(usable, se, 1)
-    if se.size <= SE_NODES:
-        return se.ravel(), usable.ravel() / usable.sum().astype(se.dtype)
-    nodes, weights = gauss_rule(jnp.log(se), usable, SE_NODES)
+    nodes, weights = gauss_rule(jnp.log(jnp.where(usable, se, 1)), usable, SE_NODES)
     return jnp.exp(nodes), weights
 
 
-@dataclasses.dataclass(frozen=True)
-class _CurveJob(RiskJob):
-    def finish(self, values: tuple[Array, ...], rows: Setting, shared: Loss) -> Any:
-        risk = super().finish(values, rows, shared)
-        return Curve(risk.total, risk.selection_error, risk.estimation_error, values[0], values[3]), values[4]
-
-    def cost(self, shared: Loss) -> float:
-        return 0.0
+def representative_errors(se: Array) -> tuple[Array, Array]:
+    """A few standard errors, and weights that reproduce a mean over all the usable ones."""
+    if se.size > SE_NODES:
+        return call_in_precision(_gauss_rule_in_logs, se)
+    xp, usable = array_module(se), ((se > 0) & (se < np.inf)).ravel()
+    return xp.where(usable, se.ravel(), 1), usable.astype(se.dtype) / usable.sum().astype(se.dtype)
 
 
-def _evaluate(is_adjusted: bool, side: str, problem: Problem, start: Array, stop: Array) -> Panel:
-    panel = Panel(start, stop, None, None)  # type: ignore[arg-type]
-    cuts = strictness(panel.place(jnp.asarray(chebyshev.nodes(_POINTS), start.dtype)))
-    cuts = jnp.append(cuts, jnp.array([0 if side == "both" else -np.inf, np.inf], cuts.dtype))
-    setting = Setting(RULES[side](cuts[:, None]), problem.se, problem.cost)
-    each, log_counted = map_rows(_CurveJob(is_adjusted), setting, problem.loss)
+def _curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Curve:
+    """The curve at these thresholds, followed by its two limits."""
+    xp, weights = array_module((problem, cuts)), problem.weights[None]
+    upper = xp.append(cuts, constant(np.array([0, np.inf]), cuts))[:, None]
+    # Selecting all is two tails that meet, whatever the side.
+    lower = xp.append(xp.full_like(cuts, -np.inf), constant(np.array([0, -np.inf]), cuts))[:, None]
+    lower, upper = (-upper, -lower) if side == "below" else (lower, upper)
+    rule = TwoSided(upper) if side == "both" else Outside(lower, upper)
+    terms = risk_terms(is_adjusted, Setting(rule, problem.se[None], problem.loss), problem.prior)
+    each = assemble(terms, loss_unit(problem.prior, problem.se[None], problem.loss), problem.cost)
 
-    def log_mean(logs: Array) -> Array:
-        return jax.nn.logsumexp(logs, 1, problem.weights)
+    def pooled(logs: Array) -> tuple[Array, Array]:
+        """The log of the weighted mean of these probabilities, and each one's share in it."""
+        logs = xp.where(weights > 0, xp.maximum(logs, -1e30), -1e30)
+        top = frozen(logs.max(1, keepdims=True))
+        parts = weights * xp.exp(logs - top)
+        return top[:, 0] + xp.log(parts.sum(1)), parts / parts.sum(1, keepdims=True)
 
-    log_probability = jnp.maximum(each.log_probability, -1e30)
-    log_share = log_probability - log_mean(log_probability)[:, None]
-    log_counted = jnp.maximum(log_counted, -1e30)
-    pooled = Curve(
-        (each.total * problem.weights).sum(1),
-        (each.selection_error * problem.weights).sum(1),
-        (each.estimation_error * jnp.exp(log_share) * problem.weights).sum(1),
-        log_mean(log_probability),
-        log_mean(each.log_false_sign + (log_counted - log_mean(log_counted)[:, None])),
+    (log_probability, shares), counted_shares = pooled(terms.log_probability), pooled(terms.log_counted)[1]
+    return Curve(
+        (each.total * weights).sum(1),
+        (each.selection_error * weights).sum(1),
+        (each.estimation_error * shares).sum(1),
+        log_probability,
+        floored_log((each.false_sign_rate * counted_shares).sum(1)),
     )
-    return panel._replace(
-        curve=Curve(*(f[:_POINTS] for f in pooled)), limits=Curve(*(f[_POINTS:] for f in pooled))
-    )
 
 
-def _scan_edges(side: str, problem: Problem) -> Array:
-    """The edges of the first panels, out to where a stricter threshold can no longer be the best."""
-    prior, se = problem.loss.prior, problem.se
-    pieces, unit = prior.pieces_at(se), se if prior.units == "effect" else 1
+def _scan_grid(side: str, problem: Problem) -> Array:
+    """Rising thresholds, out to where a stricter one cannot be the best, close enough to show each basin."""
+    xp, prior, se = array_module(problem), problem.prior, problem.se
+    pieces = prior.pieces_at(se)
     # An estimate well past both the prior's centres and the root of the cost is always worth keeping,
     # unless its sign is in doubt.
-    reach = jnp.abs(pieces.loc) + jnp.sqrt(problem.cost) / unit
-    last = jnp.where(jnp.isinf(problem.log_limit), 14, 40) + 2 * reach.max()
-    edges = jnp.stack([0.0, 0.4, 0.85, jnp.arcsinh(last / _KNEE)]).astype(se.dtype)
-    return edges if side == "both" else jnp.concatenate([-edges[:0:-1], edges])
+    unit = loss_unit(prior, se, problem.loss)
+    reach = abs(pieces.loc) + ((problem.cost / unit) ** (1 / problem.loss.degree))[None]
+    last = xp.where(xp.isinf(problem.log_limit), 14, 40).astype(se.dtype) + 2 * reach.max()
+    # Steps are 0.1 to 0.5 at ordinary thresholds, and grow in proportion beyond 6.
+    even = constant(np.linspace(0 if side == "both" else -1, 1, _BASINS * _POINTS), se)
+    return 6 * xp.sinh(even * xp.arcsinh(last / 6))
+
+
+def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Basins:
+    curve = _curve_at(is_adjusted, side, problem, cuts.ravel())
+    inner = Curve(*(field[:-2].reshape(cuts.shape) for field in curve))
+    return Basins(cuts, inner, Curve(*(field[-2:] for field in curve)))
+
+
+def _zoom(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
+    """Points between the neighbours of each basin's best; or after the scan, of its lowest local minima."""
+    xp, cuts, totals = array_module(basins), basins.cuts.ravel(), basins.allowed_totals(log_limit)
+    padded = xp.pad(totals.ravel(), 1, constant_values=np.inf)
+    scores = xp.where((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]), padded[1:-1], np.inf)
+    lowest, firsts = xp.argsort(scores)[:_BASINS], _POINTS * xp.arange(_BASINS)
+    lowest = xp.where(scores[lowest] < np.inf, lowest, lowest[0])
+    best = xp.where(is_scan, lowest, firsts + totals.argmin(1))
+    first, last = xp.where(is_scan, 0, firsts), xp.where(is_scan, len(cuts), firsts + _POINTS) - 1
+    return chebyshev.points_between(
+        cuts[xp.maximum(best - 1, first)], cuts[xp.minimum(best + 1, last)], _POINTS
+    )
+
+
+def _is_resolved(basins: Basins, log_limit: Array) -> Array:
+    """Whether polynomials follow the curve in each basin that could hold the minimum."""
+    totals, tolerance = basins.allowed_totals(log_limit), least_gain(basins.cuts)
+    errors = Curve(*chebyshev.error_of(chebyshev.series_through(array_module(basins).stack(basins.curve))))
+    has_signs = basins.curve.log_false_sign.max(1) > -25
+    is_rough = (errors.total > tolerance * abs(totals.min())) | has_signs & (
+        errors.log_false_sign > 20 * tolerance
+    )
+    could_win = basins.curve.total.min(1) - 10 * errors.total <= totals.min()
+    return ~(is_rough & could_win & (totals.min(1) < np.inf)).any()
+
+
+def _search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
+    xp, grid = array_module(problem), _scan_grid(side, problem).reshape(_BASINS, _POINTS)
+
+    def step(state: tuple) -> tuple:
+        count, cuts, _, _ = state
+        basins = _sweep(is_adjusted, side, problem, cuts)
+        is_done = (count > 0) & _is_resolved(basins, problem.log_limit) | (count == _MOST_ZOOMS)
+        return count + 1, _zoom(basins, problem.log_limit, count == 0), basins, is_done
+
+    blank = Basins(grid, Curve(*[grid] * 5), Curve(*[grid[0, :2]] * 5))
+    state = (0, grid, blank, False)
+    if xp is jnp:
+        return lax.while_loop(lambda state: ~state[-1], step, state)[2]
+    while not state[-1]:
+        state = step(state)
+    return state[2]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def best_panel(is_adjusted: bool, side: str, problem: Problem) -> Panel:
-    """A panel around the least allowed total, short enough that its polynomials are exact.
-
-    The whole range is scanned first, and then the search zooms in on the best point.
-    """
-    edges = _scan_edges(side, problem)
-    scans = len(edges) - 1
-
-    def step(state: tuple) -> tuple:
-        count, least, centre, width, _, _ = state
-        scanning = count < scans
-        start = jnp.where(scanning, edges[count], jnp.maximum(centre - width, edges[0]))
-        stop = jnp.where(scanning, edges[count + 1], jnp.minimum(centre + width, edges[-1]))
-        panel = _evaluate(is_adjusted, side, problem, start, stop)
-        x, totals = panel.candidates(problem.log_limit)
-        best = totals.argmin()
-        better = ~scanning | (totals[best] < least)
-        on_edge = (best == 0) & (start > edges[0]) | (best == len(x) - 1) & (stop < edges[-1])
-
-        tolerance = by_precision(x, 2e-9, 1e-5)
-        is_exact = chebyshev.interpolation_error(panel.curve.total) <= tolerance * panel.curve.total.min()
-        # The false sign rate matters under a limit, and has a kink where a one-sided threshold is zero.
-        signs_matter = jnp.isfinite(problem.log_limit) | (start * stop < 0)
-        is_exact &= ~signs_matter | (
-            chebyshev.interpolation_error(panel.curve.log_false_sign) <= 20 * tolerance
-        )
-        # A point that gains nothing on selecting none needs no closer look.
-        is_futile = totals[best] >= panel.limits.total[1] * (1 - tolerance)
-        done = ~scanning & (is_exact & (~on_edge | is_futile) | jnp.isinf(totals[best]))
-        new_width = (stop - start) * jnp.where(on_edge & ~scanning, 0.5, 0.17)
-        found = (totals[best], panel.place(x[best]), new_width)
-        return (
-            count + 1,
-            *(jnp.where(better, *pair) for pair in zip(found, (least, centre, width), strict=True)),
-            panel,
-            done,
-        )
-
-    zero = edges[0] * 0
-    blank = Panel(zero, zero, *(Curve(*[jnp.zeros(size, zero.dtype)] * 5) for size in (_POINTS, 2)))
-    state = (0, zero + jnp.inf, zero, zero + 0.1, blank, False)
-    return lax.while_loop(lambda state: ~state[-1] & (state[0] < scans + _MAX_ZOOMS), step, state)[-2]
+def _differentiable_search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
+    return one_at_a_time(functools.partial(_search, is_adjusted, side))(problem)
 
 
-@best_panel.defjvp
-def _best_panel_jvp(is_adjusted: bool, side: str, primals: tuple, tangents: tuple) -> tuple[Panel, Panel]:
-    found = best_panel(is_adjusted, side, lax.stop_gradient(primals[0]))
-    return jax.jvp(
-        lambda problem: _evaluate(is_adjusted, side, problem, found.start, found.stop), primals, tangents
-    )
+@_differentiable_search.defjvp
+@standard_promotion()
+def _search_jvp(is_adjusted: bool, side: str, primals: tuple, tangents: tuple) -> tuple[Basins, Basins]:
+    cuts = _differentiable_search(is_adjusted, side, lax.stop_gradient(primals[0])).cuts
+    return jax.jvp(lambda problem: _sweep(is_adjusted, side, problem, cuts), primals, tangents)
+
+
+_compiled_search = jax.jit(_differentiable_search, static_argnums=(0, 1))
+
+
+def find_basins(is_adjusted: bool, side: str, problem: Problem) -> Basins:
+    """Stretches so short that polynomials are exact on them. One holds the least allowed total."""
+    if not runs_on_numpy(problem):
+        return call_in_precision(functools.partial(_compiled_search, is_adjusted, side), problem)
+    with numpy_as_engine():
+        return _search(is_adjusted, side, problem)

@@ -1,8 +1,8 @@
 """Finds the threshold with the least risk.
 
-A scan of the whole range picks the best basin, so the minimum is global. The risk there is held
-as a Chebyshev polynomial, and an optax optimiser descends it by autodiff. A step therefore costs
-microseconds, whichever optimiser takes it.
+A sweep of the whole range picks the best basins, so the minimum is global. A sweep of each holds
+the risk there as a polynomial, to rounding, and an optax optimiser descends that by autodiff. A step
+therefore costs microseconds, whichever optimiser takes it.
 """
 
 import functools
@@ -14,13 +14,35 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.risks.risk import Risk, as_cost, as_loss, false_sign_rate
-from jaxposi.inference.risks.risk_curve import RULES, Curve, Panel, Problem, best_panel, stand_ins, strictness
-from jaxposi.inference.risks.selected_errors import Loss
+from jaxposi.inference.risks.risk import Risk, as_cost, as_loss
+from jaxposi.inference.risks.risk_curve import (
+    RULES,
+    Basins,
+    Curve,
+    Problem,
+    find_basins,
+    least_gain,
+    representative_errors,
+)
+from jaxposi.inference.risks.terms import floored_log, unfloored_exp
 from jaxposi.model.priors import Prior, as_se
-from jaxposi.numerics.chebyshev import interpolate
+from jaxposi.numerics import chebyshev
+from jaxposi.numerics.batches import on_every_device
 from jaxposi.numerics.descent import descend
-from jaxposi.numerics.precision import Array, as_array, by_precision, call_in_precision, is_known_true
+from jaxposi.numerics.moments import zero_with_slope
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    call_in_precision,
+    constant,
+    is_known_true,
+    product,
+    standard_promotion,
+    to_working,
+    uses_jax,
+    working_dtype,
+)
 from jaxposi.numerics.pytree import Pytree
 from jaxposi.numerics.roots import find_root, with_slope
 
@@ -49,28 +71,29 @@ class Tuning(Pytree):
         )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _search(
-    is_adjusted: bool, side: str, loss: Loss, se: tuple, cost: Array, limit: Array
-) -> tuple[Panel, Array]:
-    log_limit = jnp.where(limit == 1, jnp.inf, jnp.log(jnp.maximum(limit, 4 * jnp.finfo(limit.dtype).tiny)))
-    cost = jnp.where((limit >= 0) & (limit <= 1), cost, jnp.nan)
-    return best_panel(is_adjusted, side, Problem(loss, se[0], se[1], cost, log_limit)), log_limit
+def _candidates(series: Curve, log_limit: Array) -> tuple[Array, Array]:
+    """A fine grid on [-1, 1], and a safe estimate of each basin's total there: infinite where not allowed."""
+    count, steps = series.total.shape[1], 8
+    x = chebyshev.nodes(steps * (count - 1) + 1)
+    basis = constant(np.polynomial.chebyshev.chebvander(x, count - 1).T, series.total)
+    doubt = jnp.where(np.arange(len(x))[None] % steps == 0, 0, chebyshev.error_of(series.total)[:, None])
+    total = product(series.total, basis) + doubt
+    allowed = (product(series.log_false_sign, basis) <= log_limit) & ~jnp.isnan(total)
+    return constant(x, total), jnp.where(allowed, total, jnp.inf)
 
 
-def _allowed_range(panel: Panel, log_limit: Array) -> tuple[Array, Array, Array]:
+def _allowed_range(x: Array, totals: Array, log_false_sign: Array, log_limit: Array) -> tuple[Array, ...]:
     """The best grid point, and the ends of the stretch around it that keeps to the limit."""
-    x, totals = lax.stop_gradient(panel.candidates(log_limit))
     start, barred = x[totals.argmin()], jnp.isinf(totals)
     outward = jnp.array([-1, 1], x.dtype)
     # Measured outward from the start, the excess rises through zero on either side.
-    distances = outward[:, None] * (x - start)
-    blocked = jnp.where(barred & (distances > 0), distances, jnp.inf).min(1)
+    distances = outward[:, None] * (x - start)[None]
+    blocked = jnp.where(barred[None] & (distances > 0), distances, jnp.inf).min(1)
     is_blocked = jnp.isfinite(blocked) & ~barred.all()
     log_limit = jnp.where(is_blocked.any(), log_limit, 0)
 
     def excess(distance: Array) -> Array:
-        over = interpolate(panel.curve.log_false_sign, start + outward * distance) - log_limit
+        over = chebyshev.evaluate(log_false_sign, start + outward * distance) - log_limit
         return jnp.where(is_blocked, over, distance)
 
     reach = jnp.where(is_blocked, blocked, 0)
@@ -80,44 +103,46 @@ def _allowed_range(panel: Panel, log_limit: Array) -> tuple[Array, Array, Array]
     return start, ends[0], ends[1]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _finish(side: str, optimizer: Any, panel: Panel, log_limit: Array) -> Tuning:
-    start, lower, upper = _allowed_range(panel, log_limit)
-    totals = panel.curve.total - panel.curve.total[0]
-    objective = functools.partial(interpolate, lax.stop_gradient(totals))
-    x, converged = descend(objective, start, *lax.stop_gradient((lower, upper)), optimizer)
-
-    # Newton steps polish the optimiser's point, and give it the derivatives of the true minimum.
-    slope_and_bend = with_slope(lambda x: with_slope(functools.partial(interpolate, totals))(x)[1])
-
-    def polish(_: Array, x: Array) -> Array:
-        slope, bend = slope_and_bend(x)
-        step = jnp.where(bend > 0, slope / jnp.where(bend > 0, bend, 1), 1e-3 * jnp.sign(slope))
-        x = x - jnp.where(converged, step, step - lax.stop_gradient(step))
-        return jnp.where(x <= lower, lower, jnp.where(x >= upper, upper, x))
-
-    x = lax.fori_loop(0, 3, polish, x)
-    inner = Curve(*interpolate(jnp.stack(panel.curve, 1), x))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _finish(side: str, is_limited: bool, optimizer: Any, basins: Basins, log_limit: Array) -> Tuning:
+    every = chebyshev.series_through(jnp.stack(basins.curve))
+    grid, totals = _candidates(Curve(*lax.stop_gradient(every)), lax.stop_gradient(log_limit))
+    best = totals.min(1).argmin()
+    series, cuts = Curve(*every[:, best]), lax.stop_gradient(basins.cuts[best])
+    start, lower, upper = grid[totals[best].argmin()], grid[0], grid[-1]
+    if is_limited:
+        start, lower, upper = _allowed_range(grid, totals[best], series.log_false_sign, log_limit)
+    # The constant term would drown the changes that a line search looks at.
+    objective = functools.partial(chebyshev.evaluate, series.total.at[0].set(0))
+    x, converged = descend(
+        functools.partial(chebyshev.evaluate, lax.stop_gradient(series.total).at[0].set(0)),
+        *lax.stop_gradient((start, lower, upper)),
+        optimizer,
+    )
+    # The point stays where the optimiser left it, and takes the derivatives of the true minimum.
+    slope, bend = with_slope(lambda x: with_slope(objective)(x)[1])(x)
+    moving = x - zero_with_slope(slope) / lax.stop_gradient(jnp.where(bend > 0, bend, jnp.inf))
+    x = jnp.where(x <= lower, lower, jnp.where(x >= upper, upper, moving))
+    inner = Curve(*chebyshev.evaluate(every[:, best].T, x))
 
     # The choices are to select all, to select none, and the inner point. A near tie goes to a limit.
-    options = Curve(*(jnp.append(limits, value) for limits, value in zip(panel.limits, inner, strict=True)))
-    allowed = jnp.stack(
-        [options.log_false_sign[0] <= log_limit, True, jnp.isfinite(panel.candidates(log_limit)[1]).any()]
-    )
-    scores = options.total * np.array([1, 1, 1 + by_precision(x, 2e-9, 5e-6)], x.dtype)
+    options = Curve(*(jnp.append(limits, value) for limits, value in zip(basins.limits, inner, strict=True)))
+    allowed = jnp.stack([options.log_false_sign[0] <= log_limit, True, jnp.isfinite(totals).any()])
+    scores = options.total.at[2].add(least_gain(x) * jnp.abs(inner.total))
     choice = jnp.where(allowed & ~jnp.isnan(scores), scores, jnp.inf).argmin()
     feasible = allowed[0] | allowed[2]
     choice = jnp.where(feasible, choice, 1)
-    cuts = jnp.stack([0 if side == "both" else -np.inf, np.inf, strictness(panel.place(x))]).astype(x.dtype)
+    place = (cuts[0] * (1 - x) + cuts[-1] * (1 + x)) / 2
+    cuts = jnp.stack([0 if side == "both" else -np.inf, np.inf, place]).astype(x.dtype)
 
-    failed = jnp.isnan(panel.curve.total).any()
+    failed = jnp.isnan(basins.curve.total[best]).any()
     chosen = Curve(*(jnp.where(failed, jnp.nan, field[choice]) for field in options))
     risk = Risk(
-        jnp.exp(chosen.log_probability),
+        jnp.where(choice == 1, 0 * chosen.total, unfloored_exp(chosen.log_probability)),
         chosen.selection_error,
         chosen.estimation_error,
         chosen.total,
-        false_sign_rate(chosen.log_false_sign),
+        unfloored_exp(chosen.log_false_sign),
     )
     threshold = jnp.where(failed, jnp.nan, cuts[choice])
     return Tuning(
@@ -128,6 +153,7 @@ def _finish(side: str, optimizer: Any, panel: Panel, log_limit: Array) -> Tuning
     )
 
 
+@standard_promotion()
 def tune(
     prior: Prior,
     se: Any = None,
@@ -175,8 +201,20 @@ def tune(
         raise ValueError("se must hold at least one finite, positive standard error")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(f"optimizer must be an optax optimiser such as optax.adam(0.1), not {optimizer!r}")
+    if any(map(np.ndim, prior.row_parameters())):
+        raise ValueError("prior must have one loc and one scale; use jax.vmap to tune for many")
 
-    def run(loss: Loss, se: Array, cost: Array, limit: Array) -> Tuning:
-        return _finish(side, optimizer, *_search(kind == "fixed", side, loss, stand_ins(se), cost, limit))
+    inputs = loss, prior, se, cost, limit
+    loss, prior, se, cost, limit = to_working(
+        inputs, working_dtype(inputs) if uses_jax(inputs) else np.dtype(float)
+    )
+    xp = array_module(limit)
+    log_limit = xp.where(limit == 1, np.inf, floored_log(xp.maximum(limit, 4 * np.finfo(limit.dtype).tiny)))
+    cost = array_module((cost, limit)).where((limit >= 0) & (limit <= 1), cost, np.nan)
+    problem = Problem(loss, prior, *representative_errors(se), cost, log_limit)
+    finish = functools.partial(_finish, side, max_false_sign_rate is not None, optimizer)
 
-    return call_in_precision(run, loss, se, cost, limit)
+    def solve(problem: Problem) -> Tuning:
+        return call_in_precision(finish, find_basins(kind == "fixed", side, problem), problem.log_limit)
+
+    return on_every_device(solve, problem)

@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.risks.risk import risk
-from jaxposi.inference.risks.risk_curve import RULES, stand_ins
+from jaxposi.inference.risks.risk_curve import RULES, representative_errors
 from jaxposi.inference.risks.tuning import tune
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.model.priors import Prior, as_se
-from jaxposi.numerics.precision import call_in_precision
 
 _SELECTS = {"both": "|z| ≥ threshold", "above": "z ≥ threshold", "below": "z ≤ threshold"}
 
@@ -52,7 +51,7 @@ def risk_curve(
         thresholds = sign * np.linspace(start, max(5, max(marks) + 2.5), 100)
     thresholds = inputs.grid(thresholds, "thresholds")
 
-    se, weights = call_in_precision(stand_ins, se)
+    se, weights = representative_errors(se)
     each = risk(RULES[side](sign * thresholds[:, None]), prior, se, **options)
     probability = each.probability @ weights
     estimation = each.probability * each.estimation_error @ weights

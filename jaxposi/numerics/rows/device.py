@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 
+from jaxposi.numerics.batches import one_at_a_time
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
@@ -105,7 +105,7 @@ def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
         return tiling.unflatten(run_direct(job, flat, shared, size))
 
     # Batched, these loops would copy their whole output at every step.
-    @sequential_vmap
+    @one_at_a_time
     def run_all(rows: Any, shared: Any) -> Any:
         table = tiling.table(rows, shared)
         return tiles.fill_in_steps(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxposi.numerics.precision import eager_float64, to_working
+from jaxposi.numerics.precision import eager_float64, host_device, to_working
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
@@ -40,11 +40,14 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
     # Threads share out the tiles here, so each look-up can be small enough to stay in a core's cache.
     plan = plan._replace(stride=plan.stride // 4)
     sample = to_working(pick_rows(rows, shape, tiles.sample_rows(plan, size)), np.dtype(float))
+
+    def compile_direct(device: Any) -> None:
+        with eager_float64(device):
+            _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch, False)
+
     with ThreadPoolExecutor(1) as aside, eager_float64():
         # A first call then compiles the program for the missing rows while it compiles the table's.
-        aside.submit(
-            _map_direct, job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch, False
-        )
+        aside.submit(compile_direct, host_device())
         table = _prepare_table(job, plan, sample, shared, np.float64(size))
         shared = jax.device_put(shared)
 
@@ -81,5 +84,6 @@ def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> 
     if plan.sample:
         results = _map_tabulated(job, rows, shared, shape, plan)
     else:
-        results = _map_direct(job, rows, shared, shape, plan.batch, is_few=size <= plan.batch // 4)
+        is_few = size <= plan.batch // 4 and host_device().platform == "cpu"
+        results = _map_direct(job, rows, shared, shape, plan.batch, is_few=is_few)
     return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *shape))[()], results)

@@ -1,22 +1,25 @@
 """Cuts NumPy arrays into tiles of one size, and gathers the results of threads that work on them."""
 
-import os
+import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxposi.numerics.precision import eager_float64
-
-_MAX_THREADS = 16
+from jaxposi.numerics.precision import eager_float64, host_device
+from jaxposi.numerics.threads import in_threads
 
 
 def misalignment(array: np.ndarray) -> int:
     """How many float64 numbers past a 64-byte boundary the array starts. JAX copies it unless none."""
     return array.__array_interface__["data"][0] % 64 // 8
+
+
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    spare = np.empty(math.prod(shape) + 8)
+    return spare[8 - misalignment(spare) :][: math.prod(shape)].reshape(shape)
 
 
 def read_tile(array: np.ndarray, shape: tuple[int, ...], start: int, stop: int, tile: int) -> np.ndarray:
@@ -25,8 +28,7 @@ def read_tile(array: np.ndarray, shape: tuple[int, ...], start: int, stop: int, 
     own = array.reshape(-1)[start:stop] if is_in_order else None
     if own is not None and own.size == tile and own.dtype == float and not misalignment(own):
         return own
-    spare = np.empty(tile + 8)
-    out = spare[8 - misalignment(spare) :][:tile]
+    out = aligned_empty((tile,))
     if array.size == 1:
         out[:] = array.reshape(())
         return out
@@ -61,25 +63,16 @@ def pick_rows(rows: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
     )
 
 
-def _in_threads(work: Callable[[int], None], starts: list[int]) -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))
-    try:
-        list(pool.map(work, starts))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def fill_by_tiles(
     run: Callable[[int, int], Any], size: int, tile: int, threaded: bool = True, overlap: int = 0
 ) -> Any:
     """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap."""
-    results, allocating = None, threading.Lock()
+    results, allocating, device = None, threading.Lock(), host_device()
 
     def store(start: int) -> None:
         nonlocal results
         stop = min(start + tile, size)
-        with eager_float64():
+        with eager_float64(device):
             values = jax.tree.map(np.asarray, run(start, stop))
         with allocating:
             if results is None:
@@ -90,7 +83,7 @@ def fill_by_tiles(
     # The overlap must not cost a tile more.
     starts = [0, *range(tile - min(overlap, -size % tile), size, tile)] if size > tile else [0]
     if threaded and len(starts) > 1:
-        _in_threads(store, starts)
+        in_threads(store, starts)
     else:
         for start in starts:
             store(start)

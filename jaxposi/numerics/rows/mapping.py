@@ -7,8 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxposi.numerics.batches import mesh_of, one_at_a_time
 from jaxposi.numerics.partials import count_partials, moving
-from jaxposi.numerics.precision import broadcast_shape, to_working, uses_jax, working_dtype
+from jaxposi.numerics.precision import (
+    broadcast_shape,
+    standard_promotion,
+    to_working,
+    uses_jax,
+    working_dtype,
+)
 from jaxposi.numerics.rows.device import map_on_device
 from jaxposi.numerics.rows.host import map_on_host
 from jaxposi.numerics.rows.jobs import RowJob
@@ -20,6 +27,7 @@ from jaxposi.numerics.rows.with_partials import WithPartials
 _MOST_STORED_PARTIALS = 2**24
 
 
+@standard_promotion()
 def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
     """The job's results for every row, in the shape that the leaves of `rows` broadcast to.
 
@@ -36,13 +44,15 @@ def map_rows(job: RowJob, rows: Any, shared: Any = ()) -> Any:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _map(job: RowJob, layout: Layout | None, rows: Any, shared: Any) -> Any:
-    return on_each_device(functools.partial(map_on_device, job), layout, job, rows, shared)
+    run = functools.partial(on_each_device, functools.partial(map_on_device, job), layout, job)
+    return (run if layout or mesh_of((rows, shared)) is None else one_at_a_time(run))(rows, shared)
 
 
 _map_compiled = jax.jit(_map, static_argnums=(0, 1))
 
 
 @functools.partial(_map.defjvp, symbolic_zeros=True)
+@standard_promotion()
 def _map_jvp(
     job: RowJob, layout: Layout | None, primals: tuple[Any, Any], tangents: tuple[Any, Any]
 ) -> tuple[Any, Any]:

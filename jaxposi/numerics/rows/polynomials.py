@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from jaxposi.numerics.chebyshev import to_powers
 from jaxposi.numerics.precision import Array
 
 DEGREE = 9
@@ -63,8 +64,7 @@ def stencil(dimensions: int) -> Stencil:
     # Pivoted QR picks one well-spread point per term (approximate Fekete points), corners first.
     chosen = qr(basis.T, pivoting=True, mode="r")[1][: len(powers)]
 
-    size = DEGREE + 3
-    monomials = np.array([np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, size - n - 1)) for n in range(size)])
+    monomials = to_powers(DEGREE + 3).T
     stored = np.array(list(_terms(_steps(dimensions), DEGREE)))[:, None] + np.array(_lanes(dimensions))
     kept = (powers == stored[:, :, None]).all(-1).any((0, 1))
     to_terms = monomials[powers, stored[:, :, None]].prod(-1) * kept

@@ -1,5 +1,6 @@
 """Runs a job on each device's own rows, so that sharded input gives sharded output with no gathering."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from jaxposi.numerics.batches import is_in_shard_map, mesh_of, on_shards
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
 
 
@@ -22,7 +24,9 @@ def _names(entry: Any) -> set[str]:
 
 
 def find_layout(rows: Any) -> Layout | None:
-    """How the rows are spread over devices, or None if they are on one."""
+    """How the rows are spread over devices, or None if they are not split."""
+    if is_in_shard_map():
+        return None
     shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(rows)))
     axes: list[Any] = [None] * len(shape)
     mesh = None
@@ -33,8 +37,6 @@ def find_layout(rows: Any) -> Layout | None:
         sharding = jax.typeof(leaf).sharding if is_traced else leaf.sharding
         if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1:
             continue
-        if AxisType.Manual in sharding.mesh.axis_types:
-            return None
         mesh, spec = sharding.mesh.abstract_mesh, list(sharding.spec)
         if is_traced and AxisType.Explicit not in mesh.axis_types:
             # The compiler has yet to place this array. Its first axis that divides evenly is usual.
@@ -43,7 +45,7 @@ def find_layout(rows: Any) -> Layout | None:
         for axis, entry in enumerate(spec, len(shape) - leaf.ndim):
             if axes[axis] is None and not any(_names(entry) & _names(taken) for taken in axes):
                 axes[axis] = entry
-    return None if mesh is None or math.prod(shape) == 0 else Layout(mesh, tuple(axes))
+    return None if not any(axes) or math.prod(shape) == 0 else Layout(mesh, tuple(axes))
 
 
 def on_each_device(
@@ -54,7 +56,10 @@ def on_each_device(
     The first of `common` is the job's shared parameters.
     """
     if layout is None:
-        return local(rows, *common)
+        # Arrays that are made on the way must be on the same mesh as the arguments.
+        mesh = mesh_of((rows, common))
+        with contextlib.nullcontext() if mesh is None else jax.sharding.use_abstract_mesh(mesh):
+            return local(rows, *common)
 
     def spec_of(leaf: Any) -> PartitionSpec:
         own = layout.axes[len(layout.axes) - leaf.ndim :]
@@ -63,19 +68,10 @@ def on_each_device(
         )
 
     in_specs = (jax.tree.map(spec_of, rows), jax.tree.map(lambda _: PartitionSpec(), common))
-    if AxisType.Explicit in layout.mesh.axis_types:
-        rows, common = jax.tree.map(
-            lambda leaf, spec: jax.sharding.reshard(leaf, NamedSharding(layout.mesh, spec)),
-            (rows, common),
-            in_specs,
-        )
     one_row, parameters = (
         jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((), leaf.dtype), rows),
         jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), common[0]),
     )
     outline = jax.eval_shape(functools.partial(run_direct, job, size=1), one_row, parameters)
     out_specs = jax.tree.map(lambda leaf: PartitionSpec(*[None] * (leaf.ndim - 1), *layout.axes), outline)
-    mapped = jax.shard_map(
-        local, mesh=layout.mesh, in_specs=(in_specs[0], *in_specs[1]), out_specs=out_specs, check_vma=False
-    )
-    return mapped(rows, *common)
+    return on_shards(local, layout.mesh, (in_specs[0], *in_specs[1]), out_specs)(rows, *common)

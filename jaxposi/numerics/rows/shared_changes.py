@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 
+from jaxposi.numerics.batches import one_at_a_time
 from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.rows import tiles
@@ -35,11 +35,11 @@ def change_in_tiles(
         tiling = tiling._replace(
             plan=tiling.plan._replace(tile=min(tiling.plan.tile, 64 * tiling.plan.stride))
         )
-    table = sequential_vmap(tiling.table)(*lax.stop_gradient((rows, shared))) if tiling.plan.sample else None
+    table = one_at_a_time(tiling.table)(*lax.stop_gradient((rows, shared))) if tiling.plan.sample else None
 
     @jax.custom_jvp
     def partials_of(table: Any, rows: Any, shared: Any) -> Any:
-        return sequential_vmap(functools.partial(run_tile, job, tiling.plan))(table, rows, shared)
+        return one_at_a_time(functools.partial(run_tile, job, tiling.plan))(table, rows, shared)
 
     partials_of.defjvp(
         lambda primals, tangents: jvp_of_moving(differentiable, primals[1:], tangents[1:]),

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, is_on_cpu
 from jaxposi.numerics.pytree import Pytree, static
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.polynomials import evaluate_lanes, join_lanes
@@ -63,8 +63,10 @@ def chart_axes(job: RowJob, rows: Any) -> tuple[Array, list[Array], Callable[[li
     return branch, [leaf for leaf in leaves if jnp.ndim(leaf)], replace
 
 
-def _take(array: Array, index: Array) -> Array:
+def take(array: Array, index: Array) -> Array:
     """`array[index]`. Gathers that share one untouched index fuse into a single loop."""
+    if isinstance(index, np.ndarray):
+        return array[index]
     axes = lax.GatherDimensionNumbers(tuple(range(1, array.ndim)), (0,), (0,))
     return lax.gather(array, index[:, None], axes, (1, *array.shape[1:]), mode="promise_in_bounds")
 
@@ -97,12 +99,12 @@ def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Arr
     passes = _passes(table)
 
     def evaluate(cell: Array, point: list[Array], columns: slice) -> Array:
-        return evaluate_lanes(lambda term: _take(table.coefficients[:, term, columns], cell), point)
+        return evaluate_lanes(lambda term: take(table.coefficients[:, term, columns], cell), point)
 
     def gather() -> tuple[Array, list[Array], list[Array]]:
-        cell = _take(table.cell_of_bin, flat)
+        cell = take(table.cell_of_bin, flat)
         point = [
-            (position - _take(centres, cell)) / _take(half_widths, cell)
+            (position - take(centres, cell)) / take(half_widths, cell)
             for position, centres, half_widths in zip(
                 positions, table.centres, table.half_widths, strict=True
             )
@@ -114,8 +116,7 @@ def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Arr
         return 0 * flat, positions, [jnp.zeros((len(flat), width), positions[0].dtype) for width in widths]
 
     # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
-    on_cpu = jax.default_backend() == "cpu"
-    cell, point, lanes = lax.cond(table.is_empty, nothing, gather) if on_cpu else gather()
+    cell, point, lanes = lax.cond(table.is_empty, nothing, gather) if is_on_cpu() else gather()
     parts = [
         part
         for each, sizes in zip(lanes, _sizes_by_pass(table), strict=True)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, is_on_cpu
 from jaxposi.numerics.rows.jobs import RowJob, run_finish
 from jaxposi.numerics.rows.table import BINS, Table, chart_axes, look_up
 from jaxposi.numerics.rows.tabulation import build_table
@@ -38,7 +38,7 @@ def _power_of_two(number: float) -> int:
 
 def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
     # A CPU wants intermediates that fit its cache. An accelerator wants enough to fill it.
-    scale = 1 if jax.default_backend() == "cpu" else 256
+    scale = 1 if is_on_cpu() else 256
     batch, cost = _power_of_two(scale * 2**15 / job.fanout(shared)), job.cost(shared)
     worth = scale * _WORTH_A_TABLE_NS
     if size * cost >= worth:
@@ -100,6 +100,9 @@ def run_from_table(job: RowJob, plan: Plan, table: Table, rows: Any, shared: Any
     def run(start: Array) -> tuple[Any, Array]:
         part = select_rows(rows, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, plan.stride))
         values, missing = look_up(job, table, part, shared)
-        return run_finish(job, values, part, shared), missing
+        # A row that holds a NaN has no use for the core.
+        is_void = functools.reduce(jnp.logical_or, map(jnp.isnan, jax.tree.leaves(part)))
+        values = jax.tree.map(lambda value: jnp.where(is_void, jnp.nan, value), values)
+        return run_finish(job, values, part, shared), missing & ~is_void
 
     return fill_in_steps(run, plan.tile, plan.stride)

@@ -1,0 +1,122 @@
+"""First and warm calls beside the two baselines: `python -m bench.engine [WORD ...]`.
+
+Words choose the jobs whose names hold them. Each side of each job runs in a fresh process with nothing
+cached on disk, and gets a new prior on each call. A warm time is the median of at least seven calls.
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+import jaxposi as jp
+from bench import baseline, sweep_baseline
+
+TWO = baseline.WEIGHTS, baseline.SCALES
+TWENTY = 0.8 ** np.arange(20) / (0.8 ** np.arange(20)).sum(), np.geomspace(0.05, 2.5, 20)
+THRESHOLDS = np.linspace(0, 6, 500)
+
+
+def moments(b, thresholds, se, weights, scales):
+    return jp.posterior(b, thresholds, jp.NormalMixture(weights, scales), se, kind="fixed").moments()
+
+
+def total(thresholds, weights, scales):
+    return jp.risk(thresholds, jp.NormalMixture(weights, scales), kind="fixed").total
+
+
+def pairs(count, prior=TWO, threshold=None):
+    b, thresholds, se = baseline.pairs(count)
+    if threshold is not None:
+        b, thresholds = b - thresholds + threshold, np.full(count, threshold)
+    return (
+        lambda *prior: moments(b, threshold or thresholds, 1.0, *prior),
+        lambda *prior: baseline.fixed_moments(b, thresholds, se, *prior),
+        prior,
+    )
+
+
+def sweep():
+    b, _, se = baseline.pairs(10_000, vary_se=True)
+    return (
+        lambda *prior: moments(b[:, None], THRESHOLDS, se[:, None], *prior),
+        lambda *prior: sweep_baseline.sweep(b, se, THRESHOLDS, *prior),
+        TWENTY,
+    )
+
+
+def risks(transform, thresholds=THRESHOLDS, prior=TWO):
+    ours, theirs = transform(total), transform(sweep_baseline.total_risk)
+    return lambda *prior: ours(thresholds, *prior), lambda *prior: theirs(thresholds, *prior), prior
+
+
+def with_gradient(function):
+    return jax.jit(jax.value_and_grad(lambda *arguments: function(*arguments).sum(), (0, 1, 2)))
+
+
+def tuning():
+    return lambda *prior: jp.tune(jp.NormalMixture(*prior), kind="fixed"), *risks(lambda function: function)[
+        1:
+    ]
+
+
+JOBS = {
+    "10,000 rows, one threshold": lambda: pairs(10_000, threshold=2.0),
+    "100,000 pairs": lambda: pairs(100_000),
+    "100,000 pairs, 20 components": lambda: pairs(100_000, TWENTY),
+    "1 million pairs": lambda: pairs(1_000_000),
+    "10,000 rows with their own se × 500 thresholds, 20 components": sweep,
+    "risk at 500 thresholds": lambda: risks(lambda function: function),
+    "risk at one threshold and its gradient in 41 parameters, under `jit`": lambda: risks(
+        with_gradient, np.array([2.0]), TWENTY
+    ),
+    "risk for 100 priors × 500 thresholds, by `vmap` under `jit`": lambda: risks(
+        lambda function: jax.jit(jax.vmap(function, (None, None, 0))),
+        prior=(TWO[0], TWO[1] * np.linspace(0.5, 1.2, 100)[:, None]),
+    ),
+    "`tune`, beside one sweep of 500 thresholds": tuning,
+}
+
+
+def measure(name, side):
+    """The seconds of the first call and of a warm one."""
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.devices()
+    *calls, (weights, scales) = JOBS[name]()
+    times = []
+    for count in itertools.count():
+        start = time.perf_counter()
+        jax.block_until_ready(calls[side](weights, scales * (1 + count / 1000)))
+        times.append(time.perf_counter() - start)
+        if count >= 7 and (sum(times[1:]) > 0.3 or count == 100):
+            return times[0], float(np.median(times[1:]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--side", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.side is not None:
+        print(json.dumps(measure(options.words[0], options.side)))
+        return
+    print("| job | first call, s | ratio | warm, ms | ratio |\n|---|---|---|---|---|")
+    for name in JOBS:
+        if all(word in name for word in options.words):
+            command = [sys.executable, "-m", "bench.engine", name, "--side"]
+            (first, warm), theirs = (json.loads(subprocess.check_output([*command, side])) for side in "01")
+            of_first, of_warm = (
+                f"{first:.2g} | {theirs[0] / first:.2g}",
+                f"{warm * 1e3:.3g} | {theirs[1] / warm:.3g}",
+            )
+            print(f"| {name} | {of_first} | {of_warm} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

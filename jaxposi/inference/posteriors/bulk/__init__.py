@@ -1,0 +1,1 @@
+"""Means and variances of many NumPy rows, on shared nodes."""
