@@ -188,7 +188,9 @@ def sweep(layout: Layout, bounds: Array, prior: Prior, se: Array, loss: Loss) ->
     mass, total, error = copies * xp.stack(integrals).sum(0)
     # The density of z has a known integral, which shows whether any of it was lost.
     expected, tolerance = 1 if layout.is_adjusted else probability, by_precision(se, 2e-9, 1e-5)
-    is_accurate = (abs(mass - expected) <= tolerance * expected) & (error <= 10 * tolerance * abs(total))
+    # Mass that is lost to capped exponents lies far out, where the loss is up to 50 times its mean.
+    allowed = xp.where(edges[-1] * (high - low).max() / 2 > 300, tolerance / 50, tolerance)
+    is_accurate = (abs(mass - expected) <= allowed * expected) & (error <= 10 * tolerance * abs(total))
     is_accurate &= xp.minimum(probability, counted_probability) > _least_mass(se) ** 0.75
     is_empty = ~is_open.any(0)
     terms = Terms(
