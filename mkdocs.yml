@@ -15,6 +15,7 @@ nav:
       - command-line.md
       - files.md
       - fitting.md
+      - decisions.md
       - frequentist.md
       - regression.md
       - plots.md

@@ -20,7 +20,7 @@ TRUTHS = {
     "N(0, 3²)": lambda random, n: random.normal(0, 3, n),
     "0.7 × t₃": lambda random, n: 0.7 * random.standard_t(3, n),
 }
-TABLES = {10: 1500, 30: 800, 300: 300, 10_000: 40}
+TABLES = {10: 600, 30: 300, 300: 100, 10_000: 20}
 THRESHOLD = 1.959964
 
 

@@ -14,19 +14,19 @@ import jaxposi as jp
 
 # The scenario, its settings, the number of tables, and the options.
 CASES = [
-    ("plain", {}, 100, ""),
-    ("rates", {}, 200, ""),
-    ("rates", {"n": 20}, 500, ""),
+    ("plain", {}, 50, ""),
+    ("rates", {}, 100, ""),
+    ("rates", {"n": 20}, 300, ""),
     ("lifts", {}, 50, ""),
     ("genes", {}, 20, ""),
     ("teams", {}, 30, "--covariate team --covariate novelty"),
     ("best_variant", {}, 50, ""),
     ("best_arm", {}, 50, ""),
     ("fold_change_cut", {}, 50, ""),
-    ("published", {}, 200, ""),
-    ("published", {"n": 20}, 500, ""),
+    ("published", {}, 100, ""),
+    ("published", {"n": 20}, 300, ""),
     ("conservative_se", {}, 50, ""),
-    ("rounded_p", {}, 150, ""),
+    ("rounded_p", {}, 100, ""),
     ("rounded_ratio", {}, 30, ""),
 ]
 
@@ -66,7 +66,7 @@ def main():
         cells = []
         for nulls in 0.6, 0.7, 0.8, 0.9:
             totals = np.zeros(4)
-            for random in map(np.random.default_rng, range(seed, seed + 100)):
+            for random in map(np.random.default_rng, range(seed, seed + 60)):
                 b, se, truth, _ = scenarios.genes(random, nulls=nulls).to_numpy().T
                 totals += errors_in_lists(jp.fit(b + offset, se), b + offset, se, truth)
             cells.append(f"{totals[0] / totals[1]:.1%}, {totals[2] / totals[3]:.1%}")

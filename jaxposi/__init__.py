@@ -1,5 +1,6 @@
 """Bayesian post-selection inference in JAX."""
 
+from jaxposi.adjusting import adjust
 from jaxposi.inference.fitting.diagnosis import Diagnosis
 from jaxposi.inference.fitting.fit import diagnose, fit
 from jaxposi.inference.fitting.likelihood import log_likelihood
@@ -11,6 +12,7 @@ from jaxposi.inference.joint import (
 )
 from jaxposi.inference.kernel.integrators import GaussHermite, Grid
 from jaxposi.inference.posteriors.posterior import Posterior, posterior
+from jaxposi.inference.posteriors.totals import Total
 from jaxposi.inference.regression.diagnostics import ConvergenceError
 from jaxposi.inference.regression.fitting import regression
 from jaxposi.inference.regression.result import RegressionFit
@@ -25,9 +27,9 @@ from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
 from jaxposi.model.weighted_rules import BestOf, Steps
+from jaxposi.model.winners import winners
 from jaxposi.storage import load_prior, save_prior
-
-__version__ = "0.1.0"
+from jaxposi.version import __version__ as __version__
 
 __all__ = [
     "Above",
@@ -56,7 +58,9 @@ __all__ = [
     "Steps",
     "Stepwise",
     "StudentT",
+    "Total",
     "Tuning",
+    "adjust",
     "adjusted_prior_logpdf",
     "diagnose",
     "fit",
@@ -72,4 +76,5 @@ __all__ = [
     "threshold_from_p",
     "truncated_logpdf",
     "tune",
+    "winners",
 ]

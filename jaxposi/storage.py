@@ -11,7 +11,7 @@ import numpy as np
 from jaxposi.atomic import written_whole
 from jaxposi.model.affine import Affine
 from jaxposi.model.covariates import CovariatePrior, Term
-from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
+from jaxposi.model.families import Draws, Flat, LaplaceMixture, NormalMixture, StudentT
 from jaxposi.model.priors import Prior
 
 FORMAT_VERSION = 2
@@ -59,6 +59,8 @@ def _fields(tree: Any) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Prior | Term):
         return _record(value) if isinstance(value, Prior) else _fields(value)
+    if isinstance(value, Draws):
+        return {name: _plain(lines) for name, lines in value._asdict().items() if lines is not None}
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     return value if isinstance(value, str | bool) else np.asarray(value, float).tolist()
@@ -92,10 +94,12 @@ def load_prior(path: str | os.PathLike[str]) -> Any:
 def _prior(record: dict[str, Any]) -> Prior:
     if (family := str(record.pop("family", None))) not in _FAMILIES:
         raise ValueError(f"the family {family!r} is not one of {', '.join(_FAMILIES)}")
-    fields: dict[str, Any] = {
-        name: _prior(value) if isinstance(value, dict) else value for name, value in record.items()
-    }
-    if "terms" in fields:
-        absent: dict[str, Any] = {"levels": None, "knots": None}
-        fields["terms"] = [Term(**absent | term) for term in fields["terms"]]
-    return _FAMILIES[family](**fields)
+    return _FAMILIES[family](**{name: _field(name, value) for name, value in record.items()})
+
+
+def _field(name: str, value: Any) -> Any:
+    if name == "draws":
+        return Draws(**value)
+    if name == "terms":
+        return [Term(**{"levels": None, "knots": None} | term) for term in value]
+    return _prior(value) if isinstance(value, dict) else value

@@ -1,15 +1,19 @@
 """The commands, from the command line to the output."""
 
 import csv
+import dataclasses
 import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scenarios
 from conjugate import Conjugate
@@ -17,7 +21,8 @@ from scipy import stats
 
 import jaxposi as jp
 from jaxposi import frequentist as fq
-from jaxposi.interfaces.adjustment.columns import Adjustment
+from jaxposi.interfaces.adjustment import svalues
+from jaxposi.interfaces.adjustment.model import RowsPosterior
 from jaxposi.interfaces.adjustment.node_averages import Summaries
 from jaxposi.interfaces.cli import main
 from jaxposi.interfaces.commands import adjust, cache
@@ -33,6 +38,7 @@ ADDED = [
     "post_lower",
     "post_upper",
     "lfsr",
+    "svalue",
     "note",
 ]
 NORMAL = "--weights 1 --scales 2 --prior-units z"
@@ -140,9 +146,9 @@ def test_selection_options(options, selected, run):
 @pytest.fixture
 def no_posterior(monkeypatch):
     """For tests of what is selected and fitted, which need not wait for a compilation."""
-    monkeypatch.setattr(
-        Adjustment, "_posterior", lambda self, rows: (Summaries(*[rows.b[:, 0]] * 5), rows.se[:, 0])
-    )
+    monkeypatch.setattr(RowsPosterior, "summaries", lambda self, _: Summaries(*[self.se() * 0 + 0.5] * 5))
+    monkeypatch.setattr(RowsPosterior, "lfsr", lambda self: self.se() * 0 + 0.5)
+    monkeypatch.setattr(RowsPosterior, "total", lambda self: jp.Total(0.0, 0.0))
 
 
 def assert_saved_is(prior, b, se=1.0, atol=1e-6):
@@ -259,6 +265,12 @@ def test_rough_rows_stay_in_the_fit_and_get_a_posterior(name, count, most, run):
     assert totals[0] / totals[1] <= most and totals[2] / totals[3] >= 0.9
 
 
+def test_a_table_of_bounds_alone_is_not_taken_for_noise(run):
+    b = scenarios.rounded_p(np.random.default_rng(1)).estimate
+    out = run("adjust in.csv", b=b, p=["<.001"] * len(b))
+    assert (out["post_mean"] / b > 0.6).all()
+
+
 def test_a_bounded_p_gives_the_average_over_its_standard_errors(run):
     out = run(f"adjust in.csv {NORMAL}", b=[1.0], p=["<.05"])
     # With no other row to go by, z follows N(0, 5) past its bound, and β given z is N(0.8, 0.8 / z²).
@@ -267,6 +279,81 @@ def test_a_bounded_p_gives_the_average_over_its_standard_errors(run):
     assert (out["post_mean"][0], out["post_sd"][0]) == pytest.approx((0.8, np.mean(sd**2) ** 0.5), rel=1e-3)
     below = [stats.norm.cdf(x, 0.8, sd).mean() for x in (out["post_lower"][0], 0, out["post_upper"][0])]
     assert below == pytest.approx([0.025, out["lfsr"][0], 0.975], abs=1e-4) and out["selected"].all()
+
+
+def test_the_chances_and_the_total_in_any_batches(run, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 100)
+    b = np.append(np.nan, B[1:])
+    out = run(f"adjust in.csv {NORMAL} --side above --beyond 1.5 --top 3 --replicate 4", b=b, se=SE)
+    law, post = (
+        stats.norm(0.8 * b, 0.8**0.5 * SE),
+        jp.posterior(b, 0, jp.NormalMixture([1], [2], units="z"), SE, kind="random"),
+    )
+    replicates = stats.norm.sf(1.644854 * SE / 2, 0.8 * b, np.sqrt(1.05) * SE) * (b > 0)
+    expected = [post.svalue(), law.sf(1.5) + law.cdf(-1.5), post.rank_probability(3), replicates]
+    np.testing.assert_allclose(
+        [out[name] for name in ("svalue", "prob_beyond", "prob_top", "prob_replicate")], expected, atol=1e-6
+    )
+    rows = out["selected"]
+    lower, upper = stats.norm.interval(0.95, law.mean()[rows].sum(), law.var()[rows].sum() ** 0.5)
+    assert (
+        f"interval {lower:.4g} to {upper:.4g}" in out.summary
+        and f"{replicates[rows].sum():.1f} of the" in out.summary
+    )
+    lowest = run(f"adjust in.csv {NORMAL} --side below --top 3")["prob_top"]
+    np.testing.assert_allclose(lowest, dataclasses.replace(post, b=-b).rank_probability(3), atol=3e-3)
+    monkeypatch.setattr(svalues, "_MOST_EXACT_ROWS", 150)
+    listed = run(f"adjust in.csv {NORMAL} --svalue 0.02")
+    # Binned, a row's list may also hold rows that are less sure by up to 0.02%.
+    lfsr = post.lfsr()[1:]
+    least, most = (np.array([lfsr[lfsr <= rate * slack].mean() for rate in lfsr]) for slack in (1, 1.0002))
+    assert (listed["svalue"][1:] >= least - 1e-9).all() and (listed["svalue"][1:] <= most + 1e-9).all()
+    np.testing.assert_array_equal(listed["selected"], post.svalue() <= 0.02)
+    assert "add up" not in listed.summary
+
+
+@pytest.mark.parametrize(("side", "sign"), [("both", 1), ("below", -1)])
+def test_each_groups_best_row_is_selected_and_conditioned_on(side, sign, run, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 100)
+    groups = np.arange(300) % 70
+    out = run(
+        f"adjust in.csv --best-of test --side {side} --compare --save-prior prior.json",
+        b=B,
+        se=SE,
+        test=groups,
+    )
+    best = np.sort(pd.Series(sign * B).groupby(groups).idxmax())
+    np.testing.assert_array_equal(np.flatnonzero(out["selected"]), best)
+    rule = jp.Above(jp.winners(sign * B, SE, groups).threshold[best])
+    np.testing.assert_allclose(
+        out["cond_mle"][best], sign * fq.conditional_mle(sign * B[best], rule, SE[best]), rtol=1e-6
+    )
+    assert_saved_is(jp.fit(B, SE), B, SE)
+
+
+def test_adjust_takes_frames_and_paths(run, capsys):
+    expected = run(
+        "adjust in.csv --threshold 2.5 --covariate note", id=["007"] * 300, b=B, se=SE, note=["x", "y"] * 150
+    )
+    frame = pd.read_csv("in.csv", dtype={"id": str}).set_index(np.arange(300) // 2)
+    before, options = frame.copy(), {"threshold": 2.5, "covariate": ["note"], "compare": False, "quiet": True}
+    results = [
+        jp.adjust(given, **options) for given in (frame, pl.DataFrame(frame.to_dict("list")), Path("in.csv"))
+    ]
+    for result in results:
+        assert list(result.columns) == list(expected.rows[0]) and list(result["id"]) == ["007"] * 300
+        np.testing.assert_allclose([result["b"], result["post_mean"]], [B, expected["post_mean"]], atol=1e-9)
+    assert (
+        isinstance(results[1], pl.DataFrame) and results[0].index.equals(frame.index) and frame.equals(before)
+    )
+    assert results[0].attrs["summary"] == expected.summary.strip() and not capsys.readouterr().err
+    mixed = pd.DataFrame({"lift": [5.0, 1.0], "p": [0.01, "<.001"], 3: [None, None]})
+    np.testing.assert_allclose(
+        jp.adjust(mixed, prior=jp.NormalMixture([1], [2], units="z")).post_mean, [4, 0.8]
+    )
+    for complaint, options in {"--colour": {"colour": 1}, "between 0 and 1": {"level": 95}}.items():
+        with pytest.raises(ValueError, match=complaint):
+            jp.adjust(frame, **options)
 
 
 def test_a_hit_that_falls_short_has_its_own_z_as_threshold(run):
@@ -292,6 +379,29 @@ def test_tune_finds_the_threshold_at_which_selection_pays(run):
     assert scaled["bayes"]["threshold"] == pytest.approx(1.25, abs=1e-5)
 
 
+def test_tune_says_which_question_it_answered_and_finds_the_gain(run):
+    options = "tune in.csv --weights 1 --scales 2 --side above --cost 0.3"
+    squared = run(options, b=B, se=SE).summary
+    assert "least squared error" in squared and "--loss gain" in squared and "with --cost" not in squared
+    found = json.loads(run(f"{options} --loss gain --json").text)
+
+    def gain(cut):
+        spread = np.hypot(2, SE)
+        return np.mean(
+            4 / spread * stats.norm.pdf(cut * SE / spread) - 0.3 * stats.norm.sf(cut * SE / spread)
+        )
+
+    best = found["bayes"]["threshold"]
+    assert (found["bayes"]["gain"], found["usual"]["gain"]) == pytest.approx(
+        (gain(best), gain(1.644854)), rel=1e-5
+    )
+    assert gain(best) > max(gain(best - 0.01), gain(best + 0.01))
+    for name in "small_se", "middling_se", "large_se":
+        se = found[name]["se"]
+        assert found[name]["threshold"] == pytest.approx(0.3 * (4 + se**2) / 4 / se, abs=1e-5)
+    assert "earns most" in run(f"{options} --loss gain").summary
+
+
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
@@ -314,6 +424,8 @@ def test_tune_finds_the_threshold_at_which_selection_pays(run):
         ("adjust in.csv --kind fixed --center 1", "shapes a fitted prior"),
         ("adjust in.csv --table hits", "as low as"),
         ("adjust in.csv --table complete --min-effect 1", "cannot go with"),
+        ("adjust in.csv --kind fixed --svalue 0.05", "every row's posterior"),
+        ("adjust in.csv --best-of team", "no column is called 'team'"),
         ("tune", "give a FILE"),
         ("tune in.csv --kind fixed", "flat prior"),
     ],

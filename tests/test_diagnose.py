@@ -181,6 +181,10 @@ def test_some_narrow_rows_do_not_inflate_the_rest(rows, spread):
     )
 
 
+def test_tied_estimates_keep_their_errors():
+    assert jp.diagnose(np.ones(30), 1.0).se_factor == 1
+
+
 def test_the_scale_is_learned_and_decides_whether_se_is_needed():
     on_effects, on_z = (
         jp.fit(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from conjugate import Conjugate
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
@@ -118,6 +118,7 @@ def test_the_fit_ignores_units_order_signs_and_bad_rows(rows, seed, log_unit, ch
     st.sampled_from(["auto", "effect", "z"]),
     st.booleans(),
 )
+@example([(0.0, 1.0), (6428.0, 797846756.0)], 38.0, "auto", False)
 def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units, is_given):
     excess, se = np.transpose(rows)
     prior = jp.diagnose((threshold + excess) * se, se, threshold if is_given else "auto", units).prior

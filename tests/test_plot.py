@@ -135,6 +135,33 @@ def test_fitted_prior_takes_a_threshold_for_each_row(ax):
     np.testing.assert_allclose(predicted, exact.mean(0), rtol=1e-7)
 
 
+def test_fitted_prior_keeps_one_sign_and_shows_a_cut_on_the_estimate(ax):
+    random = np.random.default_rng(0)
+    b, se = 1.3 + random.exponential(0.5, 500), np.resize([1.0, 2.0], 500)
+    plot.fitted_prior(b, NORMAL, se, 1.3 / se, ax=ax)
+    (x, predicted), spread = drawn(ax, "predicted").get_data(), np.sqrt([[2], [5]])
+    exact = stats.norm.pdf(x, 0, spread) / stats.norm.sf(1.3 / spread) * (x >= 1.3)
+    np.testing.assert_allclose(predicted, exact.mean(0), rtol=1e-7)
+    edges = drawn(ax, "data").get_data()[1]
+    assert edges[0] == 0 and np.isclose(edges, 1.3).any() and ax.get_xlabel() == "estimate b"
+
+
+def test_ranking_orders_the_rows_by_their_own_priors(ax):
+    prior = jp.Affine(NORMAL, loc=[0.0, 4.0, 0.0, 0.0])
+    plot.ranking(jp.posterior([3.0, 1.0, np.nan, 2.0], 0, prior, kind="random"), list("abcd"), top=2, ax=ax)
+    np.testing.assert_allclose(drawn(ax, "posterior mean").get_xdata(), [2.5, 1.5])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "a"]
+    assert ax.get_title() == "the first 2 of 3"
+
+
+def test_gain_curve_peaks_where_the_mean_meets_the_cost(ax):
+    plot.gain_curve(NORMAL, kind="random", cost=0.5, side="above", ax=ax)
+    x, gain = drawn(ax, "gain").get_data()
+    exact = stats.norm.pdf(x / 2**0.5) / 2**0.5 - 0.5 * stats.norm.sf(x / 2**0.5)
+    np.testing.assert_allclose(gain, exact, atol=1e-7)
+    assert drawn(ax, "optimum at 1").get_ydata()[0] == pytest.approx(gain.max(), abs=1e-3)
+
+
 def test_coefficients_keeps_the_strongest_and_shows_names_as_text(ax):
     estimate = np.arange(40.0)
     columns = {"estimate": estimate, "se": np.full(40, 2.0), "post_mean": estimate / 2}

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 
-def data_frame(**columns: Any) -> Any:
-    """A row for each entry of the broadcast columns, indexed by position along each axis."""
+def data_frame(*, index: Any = None, **columns: Any) -> Any:
+    """A row for each entry of the broadcast columns, under `index` if that fits, and else by position."""
     try:
         import pandas
     except ImportError as error:
@@ -14,7 +14,8 @@ def data_frame(**columns: Any) -> Any:
 
     arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
     shape = arrays[0].shape
-    index = pandas.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
+    if index is None or shape != (len(index),):
+        index = pandas.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
     return pandas.DataFrame({name: array.ravel() for name, array in zip(columns, arrays, strict=True)}, index)
 
 

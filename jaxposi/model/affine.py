@@ -52,6 +52,9 @@ class Affine(Prior):
         inner = self.prior.for_error_rates()
         return self if inner is self.prior else self._replace(prior=inner)
 
+    def without_draws(self) -> Prior:
+        return self._replace(prior=self.prior.without_draws())
+
     def placement(self, se: Array) -> Placement:
         xp = array_module((self, se))
         loc, scale = (xp.broadcast_to(xp.asarray(x, se.dtype), se.shape) for x in (self.loc, self.scale))

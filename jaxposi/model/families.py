@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,15 @@ class _Mixture(Prior):
         }
 
 
+class Draws(NamedTuple):
+    """Other mixtures that the data might as well have given. Each field has a line for each of them."""
+
+    weights: Array
+    scales: Array
+    locs: Array
+    se_powers: Array = None
+
+
 class NormalMixture(_Mixture):
     """The prior `Σ weights[k] N(locs[k], scales[k]²)`.
 
@@ -67,11 +76,13 @@ class NormalMixture(_Mixture):
         error_weights: Weights that replace `weights` in `lfsr`, `lfdr` and the false sign rate.
         null_radius: In those error rates, a point mass within this distance of zero counts as no effect.
         needs_se: Whether leaving out `se` is an error. With `se_powers` it always is.
+        draws: A fit's own uncertainty, which `Posterior.total` includes.
     """
 
     se_powers: Array = dataclasses.field(default=None, kw_only=True)
     error_weights: Array = dataclasses.field(default=None, kw_only=True)
     null_radius: Array = dataclasses.field(default=None, kw_only=True)
+    draws: Draws | None = dataclasses.field(default=None, kw_only=True)
     needs_se: bool = static(default=False, kw_only=True)
 
     def _convert(self) -> None:
@@ -91,6 +102,14 @@ class NormalMixture(_Mixture):
             self._set(error_weights=parameter(self.error_weights, "error_weights", 1).reshape(-1))
             if self.error_weights.size != count:
                 raise ValueError(f"error_weights needs {count} entries, but has {self.error_weights.size}")
+        if self.draws is not None:
+            draws = Draws(*(None if lines is None else parameter(lines, "draws", 2) for lines in self.draws))
+            shapes = {lines.shape for lines in draws if lines is not None}
+            if shapes != {(len(draws.weights), count)} or (draws.se_powers is None) != (
+                self.se_powers is None
+            ):
+                raise ValueError(f"draws needs a line of {count} numbers for each draw and each parameter")
+            self._set(draws=draws)
         if self.null_radius is not None:
             self._set(null_radius=parameter(self.null_radius, "null_radius", 0))
 
@@ -111,6 +130,9 @@ class NormalMixture(_Mixture):
         if self.error_weights is None:
             return self
         return self._replace(weights=self.error_weights, error_weights=None)
+
+    def without_draws(self) -> Prior:
+        return self if self.draws is None else self._replace(draws=None)
 
     def null_distance(self) -> Array:
         return 0.0 if self.null_radius is None else self.null_radius

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.pytree import Pytree
 
 
@@ -11,6 +11,8 @@ class Loss(Pytree):
 
     # The loss in the effect's own units is this power of se times that on the z scale.
     degree: ClassVar[int]
+    # Whether it is given in the effect's units even under a prior on the z scale.
+    is_always_on_effects: ClassVar[bool] = False
 
     def if_dropped(self, mean: Array, var: Array) -> Array:
         """The expected loss of not selecting an effect."""
@@ -33,3 +35,19 @@ class SquaredError(Loss):
 
     def if_selected(self, z: Array, mean: Array, var: Array) -> Array:
         return var + self.uses_z * (mean - z) ** 2
+
+
+class Gain(Loss):
+    """Minus the effect of what is selected, taken in the direction in which it is acted on."""
+
+    direction: Array  # 1 or -1, or 0 for the sign of z
+
+    degree: ClassVar[int] = 1
+    is_always_on_effects: ClassVar[bool] = True
+
+    def if_dropped(self, mean: Array, var: Array) -> Array:
+        return 0 * mean
+
+    def if_selected(self, z: Array, mean: Array, var: Array) -> Array:
+        xp = array_module((self, z, mean))
+        return -xp.where(self.direction == 0, xp.sign(z), self.direction) * mean

@@ -126,6 +126,10 @@ class Prior(Pytree):
         """The prior under which false signs and false discoveries are counted."""
         return self
 
+    def without_draws(self) -> "Prior":
+        """Only totals need a fit's uncertainty. Elsewhere it would add parameters to every gradient."""
+        return self
+
     def null_distance(self) -> Array:
         """A point mass this near zero, in the family's units, counts as no effect."""
         return 0.0

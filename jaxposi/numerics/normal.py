@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy.special import erf, erfc, erfcx, log_ndtr, ndtri
+from scipy.special import erf, erfc, erfcx, log_ndtr, ndtr, ndtri
 
 from jaxposi.numerics.elementary import exp, log, polynomial
 from jaxposi.numerics.partials import jvp_of_moving
@@ -44,6 +44,11 @@ def tail_parts(x: Array) -> tuple[Array, Array]:
     upper = x > 0
     scaled, exponent = scaled_tail(xp.where(upper, x, -x)), -x * x / 2
     return xp.where(upper, exponent, 0), xp.where(upper, scaled, 1 - exp(exponent) * scaled)
+
+
+def tail(x: Array) -> Array:
+    """`Pr(Z ≥ x)`. For NumPy and JAX callers alike."""
+    return jax.scipy.special.erfc(x * math.sqrt(0.5)) / 2 if uses_jax(x) else ndtr(-x)
 
 
 def log_tail(x: Array) -> Array:

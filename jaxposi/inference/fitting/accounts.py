@@ -53,9 +53,9 @@ class Components(NamedTuple):
     scale: Array
     power: Array
 
-    def with_point(self, pull: float = 0.0, loc: float = 0.0) -> "Components":
-        """These, and last a point mass."""
-        return _components(self, (pull, loc, 0, 0))
+    def after_centre(self) -> "Components":
+        """A point mass at the centre, and then these."""
+        return _components((1, 0, 0, 0), self)
 
     def take(self, chosen: Array) -> "Components":
         return Components(*(field[chosen] for field in self))
@@ -101,9 +101,10 @@ def grid_of_components(account: Account, cells: Cells, log_unit: float, shifts: 
             groups += [(1, sign * _SKEW_MEAN * wide, _SKEW_SD * wide, 0) for sign in (1, -1)]
     if account.shape == "mirrored":
         groups += [(-1, *group[1:]) for group in groups]
-    components = _components(*groups)
-    # Exact nulls stay at zero, wherever the other effects lie. Covariates move a prior only as a whole.
-    return components.with_point() if account.centre and shifts.are_absent else components
+    if account.centre and shifts.are_absent:
+        # Exact nulls stay at zero, wherever the other effects lie. Covariates move a prior only as a whole.
+        groups.append((0, 0, 0, 0))
+    return _components(*groups)
 
 
 class Densities(NamedTuple):

@@ -62,7 +62,11 @@ def hard_cuts(observed: Observed, stated: float | None, least_effect: float | No
             f"but has one as small as {observed.least_b:.3g}"
         )
     on_effect = {min(least_effect or 0.0, observed.least_b): 0.0}
-    if least_effect is None and observed.least_b > 0.25 * math.exp(observed.typical.log_se.min()):
+    if (
+        least_effect is None
+        and not observed.is_mostly_rough
+        and observed.least_b > 0.25 * math.exp(observed.typical.log_se.min())
+    ):
         on_effect[_edge(observed.least_b, abs(observed.typical.b))] = edge_cost
     for effect, effect_cost in on_effect.items():
         for z, z_cost in ({0.0: 0.0} | on_z).items():
@@ -108,10 +112,10 @@ def _log_leak(observed: Observed, cut: float) -> float:
 
 
 def _rows_beside(observed: Observed, cuts: Array) -> tuple[Array, Array, Array]:
-    """The rows in a window below each cut, in one as wide above it, and anywhere above it."""
-    gaps, width = abs(observed.typical.z) - cuts[:, None], 0.4 + cuts[:, None] / 20
+    """The exact rows in a window below each cut, in one as wide above it, and anywhere above it."""
+    gaps, width = abs(observed.exact.z) - cuts[:, None], 0.4 + cuts[:, None] / 20
     chosen = ((gaps < 0) & (gaps >= -width), (gaps >= 0) & (gaps < width), gaps >= 0)
-    low, high, beyond = (flags @ observed.typical.rows for flags in chosen)
+    low, high, beyond = (flags @ observed.exact.rows for flags in chosen)
     return low, high, beyond
 
 

@@ -12,11 +12,6 @@ from jaxposi.inference.fitting.account_fit import FINAL, SEARCHING, Fitted, fit_
 from jaxposi.inference.fitting.accounts import Components, Shifts
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.inference.fitting.search import null_radius
-from jaxposi.numerics.precision import Array
-
-# The nulls get as many pseudo-rows as ashr gives them (Stephens 2017), and more in step with the noise in
-# their count. Simulated lists at a nominal 5% hold 5.3% nulls without the second term, and 5.0% with it.
-_NULL_ROWS, _NULL_ROWS_PER_ROOT = 9.0, 0.4
 
 
 def cautious_fit(fitted: Fitted, observed: Observed, coarse: Observed, null: float, shifts: Shifts) -> Fitted:
@@ -28,36 +23,27 @@ def cautious_fit(fitted: Fitted, observed: Observed, coarse: Observed, null: flo
     if not shifts.are_absent:
         if not is_shared:
             return fitted
-        components = _distinct(fitted.components, 0.0, observed, shifts).with_point(pull=1)
-        return fit_weights(
-            account, components, observed, FINAL, shifts=shifts, extra_rows=_extra_rows(components, observed)
-        )
+        components = _distinct(fitted.components, 0.0, observed, shifts)
+        return fit_weights(account, components, observed, FINAL, shifts=shifts, is_cautious=True)
 
     # From here the account's centre is the place of the nulls alone.
     pull, loc = fitted.components.pull, fitted.components.loc
     held = fitted.components._replace(pull=0 * pull, loc=pull * (account.centre / unit) + loc)
     account = account.changed(centre=account.centre if is_shared else null, free=())
-    components = _distinct(held, account.centre / unit, observed, shifts).with_point(pull=1)
-    extra_rows = _extra_rows(components, observed)
-    best = fit_weights(account, components, coarse, SEARCHING, extra_rows=extra_rows)
+    components = _distinct(held, account.centre / unit, observed, shifts)
+    best = fit_weights(account, components, coarse, SEARCHING, is_cautious=True)
     if account.filter is None and fitted.account.shape == "skewed":
         # Skew can absorb an offset that the nulls share, and would turn them into discoveries.
-        moved = fit_account(account.changed(free=("centre",)), coarse, components, extra_rows)
+        moved = fit_account(account.changed(free=("centre",)), coarse, components, is_cautious=True)
         if abs(moved.account.centre - null) <= radius:
             best = moved
-    return fit_weights(best.account, components, observed, FINAL, start=best, extra_rows=extra_rows)
+    return fit_weights(best.account, components, observed, FINAL, start=best, is_cautious=True)
 
 
 def _distinct(components: Components, place: float, observed: Observed, shifts: Shifts) -> Components:
-    """Those that reach at least a precise row's standard error from a point mass at `place`."""
+    """A point mass at the centre, and those that reach a precise row's standard error from `place`."""
     cells = observed.cells
     log_se = cells.log_se - observed.log_unit - shifts.log_scale
     precise = math.exp(cells.quantile(log_se, 0.1))
     sizes = np.hypot(components.loc - place, components.scale * precise**components.power)
-    return components.take(sizes >= min(precise, sizes.max()))
-
-
-def _extra_rows(components: Components, observed: Observed) -> Array:
-    return np.append(
-        np.zeros(len(components.scale) - 1), _NULL_ROWS + _NULL_ROWS_PER_ROOT * observed.rows**0.5
-    )
+    return components.take(sizes >= min(precise, sizes.max())).after_centre()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from threadpoolctl import ThreadpoolController
 
 from jaxposi.inference.fitting import words
 from jaxposi.inference.fitting.accounts import Account, Shifts
+from jaxposi.inference.fitting.bootstrap import DRAWS, bootstrap
 from jaxposi.inference.fitting.covariate_bases import basis
 from jaxposi.inference.fitting.covariate_fit import CovariateFit, fit_covariates
 from jaxposi.inference.fitting.mixtures import Mixture, blend, final_mixture
@@ -21,6 +21,7 @@ from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array
+from jaxposi.numerics.threads import numpy_as_engine
 
 # Accounts are compared on this many cells, or on more if a given rule adds two axes to them.
 _SEARCH_CELLS = 800
@@ -84,23 +85,11 @@ class Diagnosis:
         return "\n".join(self.lines(words.IN_PYTHON))
 
 
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
+@numpy_as_engine()
 def diagnose_rows(
     observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None], has_se: bool
 ) -> Diagnosis:
     """`levels` are those of `Bins`. The selection is left for the caller, who may hold each row's se."""
-    # On matrices this small, threads mostly wait for each other: ten times as long on a busy machine.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        return _diagnose(observed, known, levels, has_se)
-
-
-def _diagnose(
-    observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None], has_se: bool
-) -> Diagnosis:
     coarse = observed.coarse(_SEARCH_CELLS * (1 + 2 * len(observed.exact.limits)))
     ranking, unit = rank_accounts(coarse, known), math.exp(observed.log_unit)
     on_z = not has_se and known.power != 0
@@ -112,8 +101,13 @@ def _diagnose(
         account, rivals = fitted.account, []
         mixture = final_mixture(fitted, observed.unweighted(), coarse, known.null, shifts)
         is_moved = bool(account.centre) or any(term.locs.any() for term in terms)
-        mixture = mixture._replace(locs=mixture.locs - account.centre)
-        prior = CovariatePrior(as_prior(mixture, is_moved=is_moved), account.centre, terms)
+        draws = [
+            Mixture.of(each, unit).less(account.centre)
+            for each in bootstrap(fitted, observed.unweighted(), shifts, DRAWS)
+        ]
+        prior = CovariatePrior(
+            as_prior(mixture.less(account.centre), draws, is_moved=is_moved), account.centre, terms
+        )
     else:
         (best, _), *rivals = contenders = _contenders(ranking, coarse)
         account = best.fitted.account
@@ -123,7 +117,14 @@ def _diagnose(
         mixture = blend(
             mixtures, _log_shares(mixtures, [chance for _, chance in contenders], coarse, account)
         )
-        prior = as_prior(mixture)
+        chances = np.array([chance for _, chance in contenders])
+        counts = np.diff(np.rint(DRAWS * chances.cumsum() / chances.sum()), prepend=0).astype(int)
+        draws = [
+            Mixture.of(draw, unit)
+            for (each, _), count in zip(contenders, counts, strict=True)
+            for draw in bootstrap(each.fitted, coarse, Shifts(), count)
+        ]
+        prior = as_prior(mixture, draws)
         if with_covariates:
             prior = CovariatePrior(prior, 0.0, with_covariates.terms)
     others = tuple((each.fitted.account, chance) for each, chance in rivals)

@@ -11,7 +11,7 @@ from jaxposi.inference.fitting.accounts import Shifts, densities
 from jaxposi.inference.fitting.cautious import cautious_fit
 from jaxposi.inference.fitting.cells import Cells
 from jaxposi.inference.fitting.observed import Observed
-from jaxposi.model.families import NormalMixture
+from jaxposi.model.families import Draws, NormalMixture
 from jaxposi.numerics.precision import Array
 
 # The most weight that a single normal may take from the mixture, and the log odds that it starts with.
@@ -35,6 +35,9 @@ class Mixture(NamedTuple):
         scales = scales / account.se_factor**power
         return cls(fitted.weights, fitted.weights, pull * account.centre + loc * unit, scales, power)
 
+    def less(self, centre: float) -> "Mixture":
+        return self._replace(locs=self.locs - centre)
+
     def posteriors(self, cells: Cells, se_factor: float) -> tuple[Array, Array, Array]:
         """Each cell's log marginal density, and its posterior mean and sd in standard errors."""
         se = np.exp(cells.log_se) * se_factor
@@ -49,20 +52,28 @@ class Mixture(NamedTuple):
         mean = (shares * means).sum(0)
         return logsumexp(terms, axis=0), mean, np.sqrt((shares * (kept + (means - mean) ** 2)).sum(0))
 
-    def as_prior(self, *, on_z: bool, has_se: bool, radius: float, is_moved: bool = False) -> NormalMixture:
+    def as_prior(
+        self, draws: list["Mixture"], *, on_z: bool, has_se: bool, radius: float, is_moved: bool = False
+    ) -> NormalMixture:
         """`on_z` asks for z units, and `is_moved` says that covariates will shift the prior."""
         spread = self.scales > 0
         has_offset = self.error_weights is not self.weights and (is_moved or self.locs[~spread].any())
         on_z |= spread.any() and (self.powers[spread] == 1).all() and not self.locs.any() and not has_offset
+        has_powers = self.powers[spread].any() and not on_z
+        # The prior and its draws are padded to one size, so that they share compiled code.
+        size = max(len(each.weights) for each in (self, *draws))
+        lines = np.array([np.pad(each, ((0, 0), (0, size - len(each.weights)))) for each in (self, *draws)])
+        own, drawn = Mixture._make(lines[0]), Mixture._make(lines[1:].swapaxes(0, 1))
         return NormalMixture(
-            self.weights,
-            self.scales,
-            self.locs,
+            own.weights,
+            own.scales,
+            own.locs,
             units="z" if on_z else "effect",
-            se_powers=self.powers if self.powers[spread].any() and not on_z else None,
-            error_weights=None if self.error_weights is self.weights else self.error_weights,
+            se_powers=own.powers if has_powers else None,
+            error_weights=None if self.error_weights is self.weights else own.error_weights,
             null_radius=radius if has_offset else None,
             needs_se=has_se and not on_z,
+            draws=Draws(drawn.weights, drawn.scales, drawn.locs, drawn.powers if has_powers else None),
         )
 
 

@@ -53,6 +53,11 @@ class Observed:
     def rows(self) -> float:
         return float(self.typical.rows.sum())
 
+    @property
+    def is_mostly_rough(self) -> bool:
+        """Then a sharply peaked account could sit on the rows' nodes, and seem to explain them."""
+        return bool(self.exact.rows.sum() < self.rows / 3)
+
     def share(self, chosen: Array) -> float:
         """Of the rows, given a flag for each of `typical`."""
         return float(self.typical.rows @ chosen) / self.rows

@@ -28,6 +28,8 @@ _COST_PER_ROW = 0.002
 _FEW_ROWS_COST = 8.0
 # `fit` refuses a table whose errors are too large, so that takes strong evidence and a gross factor.
 _FACTOR_COST, _MOST_FACTOR, _FEWEST_ROWS_FOR_A_FACTOR = 5.0, 0.75, 10
+# Errors in percent are a hundred times too large. Far beyond that, the estimates are merely tied.
+_LEAST_FACTOR = 1e-3
 # The spread of z that holds nine rows in ten may exceed that of the middle half by this factor.
 _SHARES, _MOST_WIDENING = np.array([0.5, 0.9]), 1.3
 
@@ -85,7 +87,7 @@ def _filters(observed: Observed, known: Known) -> Iterator[tuple[Filter | None, 
         found += candidates.hard_cuts(observed, known.threshold, known.least_effect)
     if table in ("auto", "partial"):
         found += candidates.leaky_cuts(observed, known.threshold, table == "partial")
-    if table in ("auto", "winners"):
+    if table == "winners" or (table == "auto" and not observed.is_mostly_rough):
         found += candidates.best_of_several(observed, table == "winners")
     if table == "auto":
         yield None, 0.0
@@ -125,6 +127,8 @@ class _Search:
             return
         for leader in self._leaders():
             self._try_scales(leader, self.scales[2:])
+        if self.observed.is_mostly_rough:
+            return
         if self.known.centre is None:
             self._try_centres_and_skew()
         if self.known.is_filter_open:
@@ -159,8 +163,8 @@ class _Search:
             cost += max(0, fitted.penalty - self.tried[0].fitted.penalty)
         if account.shape == "mirrored":
             cost += _MIRROR_COST + _COST_PER_ROW * self.observed.rows
-        if "se_factor" in account.free:
-            cost += _FACTOR_COST + _COST_PER_ROW * self.observed.rows
+        if account.se_factor != 1:
+            cost += _FACTOR_COST + number_cost(self.observed) + _COST_PER_ROW * self.observed.rows
         if "centre" in account.free and not self.known.is_normal:
             cost += _FEW_ROWS_COST / self.observed.rows + _CENTRE_WITH_FILTER_COST * bool(account.filter)
         return cost
@@ -209,10 +213,13 @@ class _Search:
             residual = abs(cells.z - account.centre * np.exp(-cells.log_se))
             core, bulk = cells.quantile(residual, _SHARES) / ndtri((1 + _SHARES) / 2)
             # If only some rows are too narrow, as rare events are, a factor would inflate the rest.
-            if bulk < _MOST_FACTOR and bulk <= _MOST_WIDENING * core:
-                free = (*account.free, "se_factor")
-                narrow = self._try(account.changed(se_factor=max(bulk, 1e-6), free=free), 0.0)
-                self._try_scales(narrow, self.scales[1:2])
+            if _LEAST_FACTOR < bulk < _MOST_FACTOR and bulk <= _MOST_WIDENING * core:
+                # A smaller factor and many tiny effects fit as well, so the factor is that of a cautious fit.
+                narrow = account.changed(se_factor=bulk, free=(*account.free, "se_factor"))
+                narrow = fit_account(narrow, self.observed, is_cautious=True).account.changed(
+                    free=account.free
+                )
+                self._try_scales(self._try(narrow, 0.0), self.scales[1:2])
 
 
 def null_radius(observed: Observed) -> float:

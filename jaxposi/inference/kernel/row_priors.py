@@ -40,7 +40,7 @@ class _PriorByRow(RowJob):
 
 def map_with_prior(job: RowJob, rows: Any, prior: Prior) -> Any:
     """`map_rows` for a job whose shared parameter is the prior."""
-    own = prior.row_parameters()
+    prior, own = prior.without_draws(), prior.row_parameters()
     if not any(map(np.ndim, own)):
         return map_rows(job, rows, prior)
     return map_rows(_PriorByRow(job), (rows, own), prior.with_row_parameters(*[None] * len(own)))

@@ -1,7 +1,9 @@
 """The selection-adjusted posterior."""
 
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,11 +15,16 @@ from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
 from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes, suits_shared_nodes
+from jaxposi.inference.posteriors.lists import running_mean
 from jaxposi.inference.posteriors.mode import Mode
+from jaxposi.inference.posteriors.ranks import rank_probability
+from jaxposi.inference.posteriors.replication import Replication, RequiredError, Study
 from jaxposi.inference.posteriors.summary_job import Row, Summary
+from jaxposi.inference.posteriors.totals import Total, total
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.winners import check_top
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
@@ -26,6 +33,7 @@ from jaxposi.numerics.precision import (
     as_probability,
     broadcast_shape,
     eager_float64,
+    is_known_true,
     standard_promotion,
     to_working,
     uses_jax,
@@ -122,12 +130,73 @@ class Posterior(Pytree):
         """The local false discovery rate, `Pr(β = 0)`. It is 0 unless the prior has a point mass there."""
         return self._replace(prior=self.prior.for_error_rates())._summarise(summaries.NullProbability)
 
+    def qvalue(self, axis: int | None = None) -> Array:
+        """The mean `lfdr` of the rows at least as sure as each: among all rows, or along an axis.
+
+        The rows with `qvalue() <= q` are the longest list whose expected share of nulls is at most q.
+        """
+        return running_mean(self.lfdr(), axis)
+
+    def svalue(self, axis: int | None = None) -> Array:
+        """The same of `lfsr`: the expected share of wrong signs in the list that ends with each row."""
+        return running_mean(self.lfsr(), axis)
+
+    def total(self, where: Any = None, axis: int | tuple[int, ...] | None = None) -> Total:
+        """The posterior of the sum of the effects. Bad rows are left out.
+
+        Args:
+            where: A mask of the rows to add up, `"selected"`, or None for all of them.
+            axis: The axes to sum over; by default all. A sweep is then summed without being held.
+        """
+        return total(self, where, axis)
+
+    def rank_probability(self, top: int = 1) -> Array:
+        """The chance that each effect is among the `top` largest of all rows, to within 0.005.
+
+        Ties are broken at random, and bad rows take no part. The prior is taken as known.
+        """
+        check_top(top)
+        return rank_probability(self, top)
+
+    @standard_promotion()
+    def replication(self, se: Any, selection: Any) -> Array:
+        """The chance that a new estimate with this `se` passes `selection`, with the sign of b."""
+        se = as_array(se, "se") * 1.0
+        self._shape_with(new_se=se)
+        if se.ndim == 0 and is_known_true(~((se > 0) & (se < np.inf))):
+            raise ValueError("se must be positive and finite")
+        xp, is_relative = array_module((se, self.se)), bool(se.ndim and np.ndim(self.se))
+        with np.errstate(all="ignore"):
+            target = xp.log(xp.where((se > 0) & (se < np.inf), se / self.se if is_relative else se, np.nan))
+            # A study of one multiple of every row's size varies in one way fewer, which makes it quicker.
+            if (
+                is_relative
+                and xp is np
+                and target.size
+                and np.ptp(target) < 1e-14
+                and np.shape(self.se) == target.shape
+            ):
+                target = target.flat[0]
+        return self._summarise(
+            functools.partial(Replication, is_relative=is_relative), study=_study(target, selection)
+        )
+
+    def required_se(self, power: Any, selection: Any) -> Array:
+        """The largest se at which `replication` reaches `power`.
+
+        It is NaN if none is small enough, as when the sign is too unsure, and infinite if chance will do.
+        """
+        return self._summarise(RequiredError, study=_study(as_probability(power, "power") * 1.0, selection))
+
     def sample(self, key: Array, n: int) -> Array:
         """`n` independent draws for each row, along a new first axis. They are differentiable."""
         return self._summarise(summaries.Quantile, n=normal_draws(key, n, self.shape, self))
 
     def to_frame(self, level: float = 0.95) -> Any:
-        """A pandas data frame of the inputs and the main summaries, with a row for each posterior."""
+        """A pandas data frame of the inputs and the main summaries, with a row for each posterior.
+
+        If `b` was a pandas column, its index is kept.
+        """
         (mean, var), (lower, upper) = self.moments(), self.interval(level)
         return data_frame(
             b=self.b,
@@ -139,6 +208,7 @@ class Posterior(Pytree):
             post_lower=lower,
             post_upper=upper,
             lfsr=self.lfsr(),
+            index=vars(self).get("_index"),
         )
 
     def __str__(self) -> str:
@@ -163,7 +233,14 @@ class Posterior(Pytree):
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(str(self))
 
-    def _summarise(self, summary: type[Summary], **argument: Array) -> Any:
+    def _with_rows(self, function: Callable[[Array], Array]) -> "Posterior":
+        """With `function` applied to each input that may differ by row."""
+        b, se, rule, own = jax.tree.map(
+            function, (self.b, self.se, self.selection, self.prior.row_parameters())
+        )
+        return Posterior(b, se, rule, self.prior.with_row_parameters(*own), self.kind, self.integrator)
+
+    def _summarise(self, summary: Callable[..., Summary], **argument: Array) -> Any:
         shape = self._shape_with(**argument)
         is_fixed = self.kind == "fixed"
         row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
@@ -171,7 +248,7 @@ class Posterior(Pytree):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
         job = summary(is_fixed, self.integrator)
         if isinstance(job, summaries.MeanAndVariance) and suits_shared_nodes(job, row, self.prior):
-            results = moments_on_shared_nodes(job, row, self.prior)
+            results = moments_on_shared_nodes(job, row, self.prior.without_draws())
         else:
             results = map_with_prior(job, row, self.prior)
         return (
@@ -184,6 +261,15 @@ class Posterior(Pytree):
             return _where_valid(to_working(self.selection, result.dtype), result)
         valid = self.selection.is_valid()
         return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
+
+
+def _study(target: Array, selection: Any) -> Study:
+    rule = as_rule(selection)
+    if rule.intervals() is None:
+        raise ValueError(
+            f"selection must be a threshold, an interval or Steps here, not {type(rule).__name__}"
+        )
+    return Study(target, rule)
 
 
 @standard_promotion()
@@ -255,8 +341,10 @@ def posterior(
         raise ValueError(f"integrator must be jaxposi.Grid() or jaxposi.GaussHermite(), not {integrator!r}")
     if isinstance(integrator, GaussHermite) and not isinstance(prior.family, NormalMixture):
         raise ValueError("integrator GaussHermite needs a NormalMixture prior; Grid takes any")
+    index = b.index if hasattr(b, "iloc") else None
     b, se, rule = as_array(b, "b"), as_se(se, prior), as_rule(selection)
     if isinstance(integrator, GaussHermite) and kind == "fixed" and not rule.is_interval:
         raise ValueError("integrator GaussHermite needs a threshold or an interval; Grid takes any rule")
     broadcast_shape(b=b, se=se, selection=rule, prior=prior.row_parameters())
-    return Posterior(b, se, rule, prior, kind, integrator)
+    # The index is no part of the tree, or each new one would be compiled anew.
+    return Posterior(b, se, rule, prior, kind, integrator)._replace(_index=index)

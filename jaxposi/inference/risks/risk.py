@@ -11,9 +11,9 @@ from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risks.by_row import Setting
 from jaxposi.inference.risks.evaluation import MOST_ON_EVERY_DEVICE, risk_terms
 from jaxposi.inference.risks.terms import Terms, unfloored_exp
-from jaxposi.model.losses import Loss, SquaredError
+from jaxposi.model.losses import Gain, Loss, SquaredError
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import as_rule
+from jaxposi.model.rules import Above, Below, Rule, as_rule
 from jaxposi.numerics.batches import on_every_device
 from jaxposi.numerics.precision import (
     Array,
@@ -48,8 +48,9 @@ class Risk(Pytree):
     false_sign_rate: Array
 
     def to_frame(self) -> Any:
-        """A pandas data frame with a row for each threshold."""
-        return data_frame(**vars(self))
+        """A pandas data frame with a row for each threshold. A risk that left a `jit` lacks their values."""
+        rule = vars(self).get("_rule")
+        return data_frame(**(rule.columns() if rule else {}), **self._shown())
 
 
 def loss_unit(prior: Prior, se: Array, loss: Loss) -> Array:
@@ -57,7 +58,7 @@ def loss_unit(prior: Prior, se: Array, loss: Loss) -> Array:
     xp = array_module(se)
     return (
         xp.where((se > 0) & (se < np.inf), se, 1) ** loss.degree
-        if prior.units == "effect"
+        if prior.units == "effect" or loss.is_always_on_effects
         else xp.ones_like(se)
     )
 
@@ -83,11 +84,19 @@ def assemble(terms: Terms, unit: Array, cost: Array) -> Risk:
 _assemble_compiled = jax.jit(assemble)
 
 
-def as_loss(prior: Prior, kind: str, estimator: str) -> Loss:
+def as_loss(prior: Prior, kind: str, estimator: str, loss: str, side: str) -> Loss:
     check_prior(prior, kind, needs_proper="the risk")
     if not isinstance(estimator, str) or estimator not in ("bayes", "mle"):
         raise ValueError(f"estimator must be 'bayes' or 'mle', not {estimator!r}")
+    if not isinstance(loss, str) or loss not in ("squared", "gain"):
+        raise ValueError(f"loss must be 'squared' or 'gain', not {loss!r}")
+    if loss == "gain":
+        return Gain(np.array({"above": 1, "below": -1, "both": 0}[side], float))
     return SquaredError(np.array(estimator == "mle", float))
+
+
+def _side(rule: Rule) -> str:
+    return {Above: "above", Below: "below"}.get(type(rule), getattr(rule, "side", "both"))
 
 
 def as_cost(cost: Any) -> Array:
@@ -99,7 +108,14 @@ def as_cost(cost: Any) -> Array:
 
 @standard_promotion()
 def risk(
-    selection: Any, prior: Prior, se: Any = None, *, kind: str, estimator: str = "bayes", cost: Any = 0.0
+    selection: Any,
+    prior: Prior,
+    se: Any = None,
+    *,
+    kind: str,
+    estimator: str = "bayes",
+    cost: Any = 0.0,
+    loss: str = "squared",
 ) -> Risk:
     """The risk of setting unselected effects to zero and estimating the rest.
 
@@ -117,6 +133,9 @@ def risk(
         kind: `"fixed"` or `"random"`, as in `posterior`.
         estimator: `"bayes"` for the adjusted posterior mean, or `"mle"` for b itself.
         cost: The price of each selected coefficient, in the square of the prior's units.
+        loss: `"squared"`, or `"gain"` for `total = -E[(β - cost) 1(selected)]`, with -β for β under `Below`
+            and sign(z) β under a two-sided rule. That total and `cost` are in the units of β, whatever the
+            prior's. The selection error is then 0, and the estimation error minus the mean selected effect.
 
     Examples:
         >>> import jaxposi as jp
@@ -124,20 +143,20 @@ def risk(
         >>> jp.risk([0.5, 2.0], prior, kind="fixed").total.round(4)
         array([0.169 , 0.1538])
     """
-    loss = as_loss(prior, kind, estimator)
-    rule, se, cost = as_rule(selection), as_se(se, prior), as_cost(cost)
+    rule = as_rule(selection)
+    chosen, se, cost = as_loss(prior, kind, estimator, loss, _side(rule)), as_se(se, prior), as_cost(cost)
     shape = broadcast_shape(selection=rule, se=se, cost=cost, prior=prior.row_parameters())
-    inputs = rule, se, cost, prior
+    inputs, prior = (rule, se, cost, prior), prior.without_draws()
     if not uses_jax(inputs):
-        terms = risk_terms(kind == "fixed", Setting(rule, se, loss), prior)
-        return assemble(terms, loss_unit(prior, np.asarray(se, float), loss), np.asarray(cost, float))
+        terms = risk_terms(kind == "fixed", Setting(rule, se, chosen), prior)
+        unit = loss_unit(prior, np.asarray(se, float), chosen)
+        return assemble(terms, unit, np.asarray(cost, float))._replace(_rule=rule)
 
     def run(setting: Setting, cost: Array, prior: Prior) -> Risk:
         terms = risk_terms(kind == "fixed", setting, prior)
         return _assemble_compiled(terms, loss_unit(prior, setting.se, setting.loss), cost)
 
     dtype = working_dtype(inputs)
-    arguments = to_working((Setting(rule, jnp.asarray(se, dtype), loss), cost, prior), dtype)
-    if math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(arguments[:2]) is None:
-        return on_every_device(run, *arguments)
-    return run(*arguments)
+    arguments = to_working((Setting(rule, jnp.asarray(se, dtype), chosen), cost, prior), dtype)
+    is_small = math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(arguments[:2]) is None
+    return (on_every_device(run, *arguments) if is_small else run(*arguments))._replace(_rule=rule)

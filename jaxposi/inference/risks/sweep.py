@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxposi.inference.kernel.shared_nodes import Nodes, bell_reach, prior_reach, shared_nodes
 from jaxposi.inference.kernel.tilts import pole_between
+from jaxposi.inference.risks.conjugate import conjugate_sweep
 from jaxposi.inference.risks.terms import Terms, floored_log
+from jaxposi.model.families import NormalMixture
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
@@ -162,6 +164,8 @@ def _over_gaps(
 
 def sweep(layout: Layout, bounds: Array, prior: Prior, se: Array, loss: Loss) -> tuple[Terms, Array]:
     """The risk's terms for each column of `bounds`, which has a row for each tail; and which are accurate."""
+    if not layout.is_adjusted and isinstance(prior.family, NormalMixture):
+        return conjugate_sweep(layout.directions, bounds, prior, se, loss)
     xp, sign = array_module((bounds, prior, se, loss)), constant(np.array(layout.directions), se)
     bound = sign[:, None] * bounds
     fits = ((abs(bound) <= _largest_bound(se)) | (bound == np.inf)).all(0)

@@ -164,6 +164,7 @@ def tune(
     side: str = "both",
     max_false_sign_rate: Any = None,
     optimizer: Any = None,
+    loss: str = "squared",
 ) -> Tuning:
     """The threshold with the least total `risk`.
 
@@ -181,6 +182,7 @@ def tune(
             `z ≤ threshold`. A one-sided optimum may have either sign.
         max_false_sign_rate: Consider only thresholds whose false sign rate is at most this.
         optimizer: Any optax optimiser. It sees the risk scaled to unit curvature.
+        loss: `"squared"` or `"gain"`, as in `risk`. The second finds the threshold that earns most.
 
     Examples:
         >>> import jaxposi as jp
@@ -188,10 +190,10 @@ def tune(
         >>> round(float(jp.tune(prior, kind="random", cost=1.0).threshold), 4)
         2.6815
     """
-    loss, se, cost = as_loss(prior, kind, estimator), as_se(se, prior), as_cost(cost)
     limit = as_array(1.0 if max_false_sign_rate is None else max_false_sign_rate, "max_false_sign_rate")
     if not isinstance(side, str) or side not in RULES:
         raise ValueError(f"side must be 'both', 'above' or 'below', not {side!r}")
+    chosen, se, cost = as_loss(prior, kind, estimator, loss, side), as_se(se, prior), as_cost(cost)
     for name, value in (("cost", cost), ("max_false_sign_rate", limit)):
         if value.ndim:
             raise ValueError(f"{name} must be one number; use jax.vmap to tune for many")
@@ -204,14 +206,14 @@ def tune(
     if any(map(np.ndim, prior.row_parameters())):
         raise ValueError("prior must have one loc and one scale; use jax.vmap to tune for many")
 
-    inputs = loss, prior, se, cost, limit
-    loss, prior, se, cost, limit = to_working(
+    inputs = chosen, prior.without_draws(), se, cost, limit
+    chosen, prior, se, cost, limit = to_working(
         inputs, working_dtype(inputs) if uses_jax(inputs) else np.dtype(float)
     )
     xp = array_module(limit)
     log_limit = xp.where(limit == 1, np.inf, floored_log(xp.maximum(limit, 4 * np.finfo(limit.dtype).tiny)))
     cost = array_module((cost, limit)).where((limit >= 0) & (limit <= 1), cost, np.nan)
-    problem = Problem(loss, prior, *representative_errors(se), cost, log_limit)
+    problem = Problem(chosen, prior, *representative_errors(se), cost, log_limit)
     finish = functools.partial(_finish, side, max_false_sign_rate is not None, optimizer)
 
     def solve(problem: Problem) -> Tuning:

@@ -23,6 +23,7 @@ class Passing:
         least_effect: The cut on |b| that the rows also passed.
         inflation: What the standard errors were multiplied by after the table was cut.
         winners: The rule in a table of winners, which then replaces the threshold.
+        most_svalue: The s-value that a row must also keep to, if any.
     """
 
     selection: Selection
@@ -31,6 +32,7 @@ class Passing:
     least_effect: float = 0.0
     inflation: float = 1.0
     winners: Rule | None = None
+    most_svalue: float | None = None
 
     def passes(self, rows: Rows) -> Array:
         return np.ones(len(rows.index), bool) if self.is_cut else self.selection.passes(rows)

@@ -15,7 +15,7 @@ class Rows(NamedTuple):
     """Rows that are all exact or all rough. `b` and `se` have a line for each, of one number or of nodes.
 
     Attributes:
-        index: Their positions in the batch.
+        index: Their positions in the table.
         b: The estimates, less the null.
         se: The standard errors.
         log_share: As in `Nodes`, for rough rows.
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 
 def joined_rows(parts: list[Rows]) -> Rows:
-    """For rows of one width. Their positions no longer mean anything."""
+    """For rows of one width."""
 
     def joined(columns: list[Array]) -> Array:
         if not isinstance(columns[0], Categories):
@@ -64,7 +64,7 @@ def exact_rows(batch: Batch, widening: float, null: float = 0.0) -> Rows:
     """`widening` multiplies the standard errors."""
     index = np.flatnonzero(batch.estimates.note == Note.NONE)
     b, se = batch.estimates.b[index, None], batch.estimates.se[index, None]
-    return Rows(index, b - null if null else b, se * widening, None, *_beside(batch, index))
+    return Rows(batch.start + index, b - null if null else b, se * widening, None, *_beside(batch, index))
 
 
 def rough_ranges(batch: Batch, widening: float) -> tuple[Array, Ranges] | None:
@@ -90,22 +90,26 @@ class Calibration(NamedTuple):
         se_factor: What the fit has them multiplied by after that.
         usual_errors: Of the exact rows, after inflation.
         null: The effect that the rows are measured from.
+        thresholds: One for each row of the table, if they are worked out and not read.
     """
 
     inflation: float
     se_factor: float
     usual_errors: UsualErrors
     null: float
+    thresholds: Array = None
 
     def groups(self, batch: Batch) -> list[Rows]:
         """The exact rows, and then the rough ones if there are any."""
+        if self.thresholds is not None:
+            batch = batch._replace(thresholds=self.thresholds[batch.start :])
         groups = [exact_rows(batch, self.inflation * self.se_factor, self.null)]
         if found := rough_ranges(batch, self.inflation):
             index, nodes = found[0], self.usual_errors.nodes(found[1])
             se = np.exp(nodes.log_se)
             groups.append(
                 Rows(
-                    index,
+                    batch.start + index,
                     nodes.z * se - self.null,
                     se * self.se_factor,
                     nodes.log_share,

@@ -20,11 +20,13 @@ class Selection:
         side: `"both"`, `"above"` or `"below"`.
         value: The threshold, or the name of the column that holds it.
         is_p: Whether that is a p-value.
+        is_strength: Whether it is on the scale of the strength already, whatever its sign.
     """
 
     side: str
     value: float | str
     is_p: bool = False
+    is_strength: bool = False
 
     @property
     def tails(self) -> int:
@@ -39,7 +41,7 @@ class Selection:
         if not self.is_p:
             if self.side == "both" and (value < 0).any():
                 raise ValueError("--threshold must not be negative unless --side is above or below")
-            return abs(value) if self.side == "below" else value
+            return abs(value) if self.side == "below" and not self.is_strength else value
         if (bad := value[(value <= 0) | (value > 1)]).size:
             raise ValueError(f"--p-threshold must be above 0 and at most 1, not {bad[0]:g}")
         if self.side == "both":

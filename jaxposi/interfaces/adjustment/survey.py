@@ -15,6 +15,7 @@ from jaxposi.inference.fitting.search import Known
 from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
 from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.results.notes import NOTES, Note
 from jaxposi.interfaces.results.source import Batch, Source
 from jaxposi.numerics.precision import Array
@@ -35,6 +36,7 @@ class Survey:
         observed: Those rows.
         found: The account of them.
         inflation: What the user has the standard errors multiplied by.
+        spool: The batches, if they were kept.
     """
 
     source: Source
@@ -43,15 +45,17 @@ class Survey:
     observed: Observed
     found: Diagnosis
     inflation: float
+    spool: Spool | None
 
     def calibration(self, null: float, *, is_fitted: bool) -> Calibration:
         """A factor on the standard errors belongs to the fitted prior alone."""
         se_factor = self.found.se_factor if is_fitted else 1.0
         return Calibration(self.inflation, se_factor, UsualErrors.among(self.observed.exact), null)
 
-    def groups(self, task: str, calibration: Calibration) -> Iterator[Rows]:
-        """Another pass."""
-        for batch in self.source.scan(task):
+    def groups(self, calibration: Calibration) -> Iterator[Rows]:
+        """Another pass, over the numbers that the first one kept."""
+        assert self.spool
+        for batch in self.spool.batches():
             yield from calibration.groups(batch)
 
     def on_z_scale(self) -> "Survey":
@@ -147,7 +151,9 @@ class _Collector:
         return self.hits, dataclasses.replace(self.known, filter=Interval(inside=False))
 
 
-def survey_table(source: Source, stated: Selection | None, known: Known, inflation: float) -> Survey:
+def survey_table(
+    source: Source, stated: Selection | None, known: Known, inflation: float, spool: Spool | None
+) -> Survey:
     """`inflation` is the factor on the variances."""
     inflation = math.sqrt(inflation)
     if stated and not isinstance(stated.value, str) and 0 < stated.thresholds() < np.inf:
@@ -155,6 +161,8 @@ def survey_table(source: Source, stated: Selection | None, known: Known, inflati
     collector = _Collector(stated, known, inflation)
     for batch in source.scan("Reading"):
         collector.add(batch)
+        if spool:
+            spool.add(batch)
     rows = int(collector.notes[[Note.NONE, Note.ROUGH]].sum())
     if not rows:
         reason = NOTES[Note(int(collector.notes.argmax()))]
@@ -164,4 +172,4 @@ def survey_table(source: Source, stated: Selection | None, known: Known, inflati
     bins, known = collector.settle(rows)
     observed = bins.observed()
     found = diagnose_rows(observed, known, bins.levels, has_se=source.has_effects)
-    return Survey(source, stated, rows, observed, found, inflation)
+    return Survey(source, stated, rows, observed, found, inflation, spool)

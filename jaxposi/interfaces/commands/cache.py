@@ -55,10 +55,16 @@ def padded(prior: AnyPrior) -> AnyPrior:
         return dataclasses.replace(prior, mixture=padded(prior.mixture))
     if not isinstance(prior, NormalMixture) or len(prior.weights) < _COMPONENT_STEP:
         return prior
-    extra = (0, -len(prior.weights) % _COMPONENT_STEP)
-    longer: dict[str, Any] = {
-        name: np.pad(values, extra, "constant" if "weights" in name else "edge")
-        for name, values in vars(prior).items()
-        if np.ndim(values)
-    }
-    return dataclasses.replace(prior, **longer)
+    extra = -len(prior.weights) % _COMPONENT_STEP
+
+    def longer(fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: np.pad(
+                x, [(0, 0)] * (x.ndim - 1) + [(0, extra)], "constant" if "weights" in name else "edge"
+            )
+            for name, x in fields.items()
+            if isinstance(x, np.ndarray) and x.ndim
+        }
+
+    draws = prior.draws and prior.draws._replace(**longer(prior.draws._asdict()))
+    return dataclasses.replace(prior, **longer(vars(prior)), draws=draws)

@@ -1,5 +1,6 @@
 """The figures of `--plot`. A command imports this only when asked, since matplotlib is slow to load."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ from matplotlib.axes import Axes
 
 from jaxposi.inference.fitting.filters import Interval
 from jaxposi.inference.regression.table import CoefficientTable
-from jaxposi.interfaces.adjustment.columns import Adjustment, prior_of
+from jaxposi.interfaces.adjustment.columns import Adjustment
 from jaxposi.interfaces.adjustment.passing import own_cut
 from jaxposi.interfaces.adjustment.rows import Rows, joined_rows
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.interfaces.commands.figure_file import figure_file
 from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
 from jaxposi.interfaces.plots.fitted_prior import fitted_prior
-from jaxposi.interfaces.plots.risk_curve import risk_curve
+from jaxposi.interfaces.plots.risk_curve import gain_curve, risk_curve
 from jaxposi.interfaces.plots.shrinkage import Marks, distinct_rows, draw_marks
 from jaxposi.interfaces.results.source import Batch
 from jaxposi.model.priors import Prior
@@ -34,6 +35,11 @@ def write_risks(
         for estimator, ax in zip(estimators, axes, strict=True):
             risk_curve(prior, se, estimator=estimator, ax=ax, **options)
             ax.set_title(f"{estimator} estimator, {options['kind']} kind")
+
+
+def write_gain(path: Path, prior: Prior, se: Array, options: dict[str, Any]) -> None:
+    with figure_file(path) as (ax,):
+        gain_curve(prior, se, ax=ax, **options)
 
 
 def write_coefficients(path: Path, table: CoefficientTable, level: float) -> None:
@@ -62,12 +68,15 @@ class AdjustedTableFigure:
         for group in self._adjustment.calibration.groups(batch):
             group = group.take(self._random.random(len(group.index)) < _MOST_ROWS / self._survey.rows)
             # A rough row is drawn at the standard error that it was given.
-            b, se = (columns[name][group.index, None] for name in ("estimate_used", "se_used"))
+            b, se = (columns[name][group.index - batch.start, None] for name in ("estimate_used", "se_used"))
             self._sample.append(group._replace(b=b, se=se, log_share=None))
 
     def _draw_account(self, ax: Axes) -> None:
         rows, survey = joined_rows(self._sample), self._survey
-        prior, found = prior_of(self._adjustment.prior, rows, 0.0), survey.found.account.filter
+        prior, found = (
+            dataclasses.replace(self._adjustment.model, null=0.0).prior_of(rows),
+            survey.found.account.filter,
+        )
         rule: Rule | None
         if isinstance(found, Interval) and (cut := own_cut(survey, "both")):
             rule = cut.rule(rows)
@@ -79,9 +88,9 @@ class AdjustedTableFigure:
 
     def write(self, path: Path) -> None:
         assert self._marks is not None
-        is_proper = self._adjustment.prior.family.is_proper
+        is_proper = self._adjustment.model.prior.family.is_proper
         with figure_file(path, panels=1 + is_proper) as axes:
             if is_proper:
                 self._draw_account(axes[0])
             draw_marks(self._marks, self._adjustment.level, axes[-1])
-            axes[-1].set_title(f"Adjusted estimates, {self._adjustment.kind} kind")
+            axes[-1].set_title(f"Adjusted estimates, {self._adjustment.model.kind} kind")

@@ -1,13 +1,28 @@
-"""`jaxposi tune`: the threshold with the least risk, for each estimator."""
+"""`jaxposi tune`: the threshold with the least risk for each estimator, or with the most gain."""
 
 import math
 from argparse import Namespace
+from typing import Any
+
+import jax
+import numpy as np
 
 from jaxposi.inference.fitting.fit import known_prior
-from jaxposi.inference.risks.tuning import tune
+from jaxposi.inference.risks.pooled import pooled_risk
+from jaxposi.inference.risks.tuning import Tuning, tune
+from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_model, describe_prior, report
-from jaxposi.interfaces.commands.tune_output import as_json, as_record, as_table, explanations
+from jaxposi.interfaces.commands.tune_output import (
+    SIZES,
+    Record,
+    as_json,
+    as_record,
+    explanations,
+    gain_explanations,
+    gain_table,
+    risk_table,
+)
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
 from jaxposi.interfaces.options.table import open_survey
@@ -25,19 +40,47 @@ def run(arguments: Namespace) -> None:
     prior, se, kind = _model(arguments)
     options = {"kind": kind, "side": arguments.side, "cost": arguments.cost}
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
-    results = {
-        name: as_record(tune(padded(prior), se, estimator=name, **options), arguments.side)
-        for name in _ESTIMATORS
-    }
-    print(as_json(options | {"units": prior.units}, results) if arguments.json else as_table(results))
-    report(*explanations(results, prior.units, kind, arguments.cost))
+    settings = options | {"loss": arguments.loss, "units": prior.units}
+    if arguments.loss == "gain":
+        results = _gains(padded(prior), se, options)
+        print(as_json(settings | {"units": "effect"}, results) if arguments.json else gain_table(results))
+        report(*gain_explanations(results, arguments.side, arguments.cost))
+    else:
+        results = {
+            name: as_record(tune(padded(prior), se, estimator=name, **options), arguments.side)
+            for name in _ESTIMATORS
+        }
+        print(as_json(settings, results) if arguments.json else risk_table(results))
+        report(*explanations(results, prior.units, kind, arguments.cost))
     if arguments.save_prior:
         save_prior(prior, arguments.save_prior)
         report(f"Wrote {arguments.save_prior}.")
     if arguments.plot:
-        from jaxposi.interfaces.commands.figures import write_risks
+        from jaxposi.interfaces.commands.figures import write_gain, write_risks
 
-        write_risks(arguments.plot, padded(prior), se, _ESTIMATORS, options)
+        if arguments.loss == "gain":
+            write_gain(arguments.plot, padded(prior), se, options)
+        else:
+            write_risks(arguments.plot, padded(prior), se, _ESTIMATORS, options)
+
+
+def _gains(prior: Prior, se: Array, options: dict[str, Any]) -> dict[str, Record]:
+    """At the best threshold, at the usual one, and at the best for errors of each of three sizes."""
+    side, usual = options["side"], Selection(options["side"], 0.05, is_p=True).thresholds()
+    usual = np.atleast_1d(-usual if side == "below" else usual)
+    at_usual = pooled_risk(usual, prior, se, side, kind=options["kind"], cost=options["cost"], loss="gain")
+    tuned = {
+        "bayes": tune(prior, se, loss="gain", **options),
+        "usual": Tuning(usual[0], jax.tree.map(lambda field: field[0], at_usual), True, True),
+    }
+    sizes = dict(zip(SIZES, np.quantile(se, list(SIZES.values())), strict=True)) if np.ptp(se) else {}
+    tuned |= {name: tune(prior, size, loss="gain", **options) for name, size in sizes.items()}
+    return {
+        name: as_record(each, side)
+        | {"gain": 0 - float(each.risk.total)}
+        | ({"se": float(sizes[name])} if name in sizes else {})
+        for name, each in tuned.items()
+    }
 
 
 def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
@@ -65,9 +108,10 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         report(describe_prior(given_prior, kind, fitted=False), f"Standard error: {se:g}.")
         return given_prior, se, kind
     # A fit on the z scale is first shown how the table came about, which takes every scale to tell.
-    is_on_effects = given_prior is None and units == "effect"
-    with open_survey(arguments, known_prior("effect" if is_on_effects else "auto")) as survey:
-        if given_prior is None and not is_on_effects:
+    is_gain = arguments.loss == "gain"
+    units = None if given_prior else units or ("auto" if is_gain else "z")
+    with open_survey(arguments, known_prior("effect" if units == "effect" else "auto")) as survey:
+        if units == "z":
             survey = survey.on_z_scale()
     prior = given_prior or survey.found.prior
     report(
@@ -76,4 +120,4 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         *describe_model(survey, given_prior, kind),
     )
     se_factor = 1.0 if given_prior else survey.found.se_factor
-    return prior, survey.standard_errors() * se_factor if prior.units == "effect" else 1.0, kind
+    return prior, survey.standard_errors() * se_factor if prior.units == "effect" or is_gain else 1.0, kind

@@ -10,6 +10,9 @@ from jaxposi.inference.risks.tuning import Tuning
 
 Record = dict[str, float | bool]
 
+SIZES = {"small_se": 0.1, "middling_se": 0.5, "large_se": 0.9}
+"""The quantiles of the standard errors that get a threshold of their own."""
+
 _RISKS = ("probability", "selection_error", "estimation_error", "total", "false_sign_rate")
 
 
@@ -37,34 +40,73 @@ def _for_json(value: float | bool) -> float | str | None:
     return value if math.isfinite(value) else None if math.isnan(value) else str(value)
 
 
-def as_table(results: dict[str, Record]) -> str:
-    headings = ("threshold", "p_threshold", *_RISKS)
-    rows = [["estimator", *headings]]
-    for estimator, record in results.items():
-        rows.append(
-            [estimator, *("-" if math.isnan(record[name]) else f"{record[name]:.6g}" for name in headings)]
-        )
+def risk_table(results: dict[str, Record]) -> str:
+    return _table("estimator", ("threshold", "p_threshold", *_RISKS), results)
+
+
+def gain_table(results: dict[str, Record]) -> str:
+    names = {"bayes": "best", "usual": "p<0.05"}
+    named = {names.get(name, name): record for name, record in results.items()}
+    return _table("rule", ("threshold", "p_threshold", "probability", "gain", "false_sign_rate", "se"), named)
+
+
+def _table(title: str, headings: tuple[str, ...], results: dict[str, Record]) -> str:
+    headings = tuple(name for name in headings if any(name in record for record in results.values()))
+    rows = [[title, *headings]]
+    for label, record in results.items():
+        values = (record.get(name, math.nan) for name in headings)
+        rows.append([label, *("-" if math.isnan(value) else f"{value:.6g}" for value in values)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def explanations(results: dict[str, Record], units: str, kind: str, cost: float) -> list[str]:
     unit = "squared standard errors" if units == "z" else "the square of the effect's units"
-    lines = [f"bayes reports the posterior mean and mle the raw estimate. Risks and --cost are in {unit}."]
+    lines = [
+        "Question: which threshold gives the least squared error in the effects, if those not selected are "
+        "taken as zero? For the threshold that earns most, as in deciding what to ship, give --loss gain.",
+        f"bayes reports the posterior mean and mle the raw estimate. Risks and --cost are in {unit}.",
+    ]
     for estimator, record in results.items():
-        if not record["converged"]:
-            lines.append(f"{estimator}: the search did not converge, so do not rely on this threshold.")
-        elif not record["feasible"]:
-            lines.append(f"{estimator}: no threshold keeps to that false sign rate, so nothing is selected.")
-        elif record["p_threshold"] == 0:
-            lines.append(
-                f"{estimator}: it is best to select nothing, since no estimate repays its error and cost."
-            )
-        elif record["p_threshold"] == 1:
-            is_free = estimator == "bayes" and kind == "random" and not cost
-            reason = ", since the posterior mean never does worse than zero and selecting is free"
-            lines.append(
-                f"{estimator}: it is best to select everything{reason if is_free else ''}. "
+        if verdict := _verdict(record, "its error and cost"):
+            lines.append(f"{estimator}: {verdict}")
+        if record["p_threshold"] == 1 and not cost:
+            reason = "The posterior mean never does worse than zero, and selecting is free. "
+            lines[-1] += (
+                f" {reason * (estimator == 'bayes' and kind == 'random')}"
                 "Put a price on each selected estimate with --cost, or limit --max-false-sign-rate."
             )
     return lines
+
+
+def gain_explanations(results: dict[str, Record], side: str, cost: float) -> list[str]:
+    earns = {
+        "both": "its effect in the direction of its estimate",
+        "above": "its effect",
+        "below": "minus its effect",
+    }
+    best, usual = results["bayes"], results["usual"]
+    lines = [
+        f"Question: which threshold earns most, if each selected row earns {earns[side]} less a cost of "
+        f"{cost:g}? Gains and --cost are in the units of the estimates, for each row tested.",
+        f"The best threshold earns {best['gain']:.4g} a row, and "
+        f"{'' if side == 'both' else 'one-sided '}p < 0.05 earns {usual['gain']:.4g}.",
+    ]
+    if verdict := _verdict(best, "its cost"):
+        lines.append(f"{verdict[0].upper()}{verdict[1:]}")
+    if SIZES.keys() <= results.keys():
+        lines.append(
+            "The last three rows are the best thresholds at the 10th, 50th and 90th percentiles of se."
+        )
+    return lines
+
+
+def _verdict(record: Record, price: str) -> str | None:
+    """What is unusual about a result, if anything is."""
+    if not record["converged"]:
+        return "the search did not converge, so do not rely on this threshold."
+    if not record["feasible"]:
+        return "no threshold keeps to that false sign rate, so nothing is selected."
+    if record["p_threshold"] == 0:
+        return f"it is best to select nothing, since no estimate repays {price}."
+    return "it is best to select everything." if record["p_threshold"] == 1 else None

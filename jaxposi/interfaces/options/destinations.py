@@ -15,7 +15,7 @@ def check_destinations(arguments: Namespace) -> None:
     table = getattr(arguments, "output", None)
     outputs = {"--output": table, "--save-prior": arguments.save_prior, "--plot": arguments.plot}
     inputs = (arguments.file, arguments.prior)
-    read = [status for source in inputs if source and (status := _file_status(source))]
+    read = [status for source in inputs if isinstance(source, str) and (status := _file_status(source))]
     seen: dict[Path, str] = {}
     for option, path in outputs.items():
         if path is None:

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
-from jaxposi import __version__
 from jaxposi.interfaces.options import values
+from jaxposi.version import __version__
 
 _FORMATS = "text (plain or compressed), Parquet or xlsx; - for standard input"
 _EFFECT_KINDS = (
@@ -13,8 +13,8 @@ _EFFECT_KINDS = (
 _EFFECT_UNITS = "a prior on the effect, or on effect/se (default: {} if fitted, effect for --scales)"
 
 
-def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="jaxposi", description="Bayesian inference after selection.")
+def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
+    parser = kind(prog="jaxposi", description="Bayesian inference after selection.")
     version = f"jaxposi {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -42,6 +42,17 @@ def _adjust(parser: ArgumentParser) -> None:
         help="add the conditional MLE, and the conditional and false-coverage intervals",
     )
     _plot(parser, "the prior over the data, and the adjusted estimates")
+    add = parser.add_argument_group(
+        "chances", "Each adds a column: prob_beyond, prob_top or prob_replicate."
+    ).add_argument
+    add("--beyond", metavar="X", type=values.positive, help="that the effect exceeds X in size")
+    add("--top", metavar="K", type=values.whole(1), help="that it is among the K largest")
+    add(
+        "--replicate",
+        metavar="RATIO",
+        type=values.positive,
+        help="that a study RATIO times the size passes the threshold with the same sign",
+    )
     _selection(parser, selects=True)
     _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS.format("learned"))
     _effects(parser)
@@ -56,7 +67,13 @@ def _tune(parser: ArgumentParser) -> None:
         metavar="C",
         type=values.not_negative,
         default=0.0,
-        help="the price of each selected estimate, in the square of the prior's units (default: 0)",
+        help="the price of each selected estimate, in the units of the loss (default: 0)",
+    )
+    add(
+        "--loss",
+        choices=("squared", "gain"),
+        default="squared",
+        help="squared (default): estimate the effects best. gain: earn most by acting on the selected",
     )
     add(
         "--max-false-sign-rate",
@@ -65,9 +82,11 @@ def _tune(parser: ArgumentParser) -> None:
         help="the largest share of wrong signs to allow among the selected",
     )
     add("--json", action="store_true", help="print the result as JSON")
-    _plot(parser, "the risk against the threshold")
+    _plot(parser, "the risk or the gain against the threshold")
     _selection(parser, selects=False)
-    _prior(parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS.format("z"), allows_flat=False)
+    _prior(
+        parser, "FILE", _EFFECT_KINDS, _EFFECT_UNITS.format("z, or for the gain learned,"), allows_flat=False
+    )
     _columns(parser, "the standard errors; without FILE, one number (default: 1)")
 
 
@@ -150,6 +169,13 @@ def _selection(parser: ArgumentParser, *, selects: bool) -> None:
     add("--p-threshold", metavar="P", type=values.number_or_column, help=f"on p: {own}")
     if selects:
         add("--fdr", metavar="Q", type=values.fraction, help="select by Benjamini-Hochberg")
+        add(
+            "--svalue",
+            metavar="Q",
+            type=values.fraction,
+            help="select the most rows with this share of wrong signs",
+        )
+        add("--best-of", metavar="COL", help="select the largest estimate of each group")
         group.add_argument(
             "--tests",
             metavar="M",

@@ -20,6 +20,8 @@ def stated_prior(arguments: Namespace, scale_units: str = "effect") -> tuple[Pri
         raise ValueError("give either --prior, or --weights and --scales")
     if arguments.weights:
         prior = NormalMixture(arguments.weights, arguments.scales, units=arguments.prior_units or scale_units)
+    elif isinstance(arguments.prior, Prior):
+        prior = arguments.prior
     elif arguments.prior and arguments.prior != "flat":
         if not Path(arguments.prior).exists():
             raise ValueError(

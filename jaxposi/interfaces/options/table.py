@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from jaxposi.inference.fitting.search import Known
 from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.survey import Survey, survey_table
 from jaxposi.interfaces.results.covariates import Covariate
 from jaxposi.interfaces.results.dialects import ALL_NAMES
@@ -28,10 +29,12 @@ def open_survey(arguments: Namespace, known: Known, covariates: Covariates = ())
         )
     known = dataclasses.replace(known, table=arguments.table, least_effect=arguments.min_effect)
     stated = _stated_selection(arguments)
-    with open_source(arguments, covariates) as source:
+    with open_source(arguments, covariates) as source, Spool() as spool:
         if stated is None and source.thresholds is not None:
             stated = Selection("both", source.table.columns[source.thresholds], is_p=True)
-        yield survey_table(source, stated, known, arguments.inflation)
+        yield survey_table(
+            source, stated, known, arguments.inflation, spool if arguments.command == "adjust" else None
+        )
 
 
 @contextmanager
@@ -59,7 +62,9 @@ def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[S
             Covariate(name, find_column(table.columns, name, "--covariate"), kind)
             for name, kind in covariates
         ]
-        yield Source(table, named, None if "df" in named else arguments.df, thresholds, found)
+        best_of = getattr(arguments, "best_of", None)
+        groups = None if best_of is None else find_column(table.columns, best_of, "--best-of")
+        yield Source(table, named, None if "df" in named else arguments.df, thresholds, found, groups)
 
 
 def _stated_selection(arguments: Namespace) -> Selection | None:

@@ -89,19 +89,18 @@ def fitted_prior(
 def _axis(b: np.ndarray, se: np.ndarray, rule: Rule) -> tuple[bool, list[float]]:
     """Whether to draw z and not b, and the cuts on that axis that many rows share."""
 
-    def shared(unit: np.ndarray | float) -> list[float]:
-        bounds = [np.sort(np.ravel(bound * unit)) for bound in rule.bends()] if rule.intervals() else []
-        ends = [(each, end) for each in bounds for end in (each[0], each[-1]) if 0 < abs(end) < np.inf]
-        return [
-            float(end)
-            for each, end in ends
-            if np.isclose(each, end, atol=0).sum() > max(len(each) / 4, len(each) > 1)
-        ]
+    def shared(unit: np.ndarray | float) -> dict[float, float]:
+        """The outermost bounds that a quarter of the rows have in common, with their shares."""
+        bounds = [np.ravel(bound * unit) for bound in rule.bends()] if rule.intervals() else []
+        ends = [(each, end) for each in bounds for end in (each.min(), each.max()) if 0 < abs(end) < np.inf]
+        shares = {float(end): np.isclose(each, end, atol=0).mean() for each, end in ends}
+        return {end: share for end, share in shares.items() if share > max(0.25, 1.5 / len(b))}
 
     on_z, on_b = shared(1.0), shared(se)
     lower, middle, upper = np.quantile(b, [0.1, 0.5, 0.9])
     is_far = len(b) >= _FEWEST_OF_ONE_SIGN and upper - lower < abs(middle) / 2
-    return (False, on_b) if not on_z and (on_b or is_far) else (True, on_z)
+    is_of_b = max(on_b.values(), default=0) > max(on_z.values(), default=0) or (is_far and not on_z)
+    return not is_of_b, list(on_b if is_of_b else on_z)
 
 
 def _edges(values: np.ndarray, cuts: list[float], sign: int, is_of_z: bool) -> np.ndarray:

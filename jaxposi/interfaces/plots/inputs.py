@@ -67,3 +67,9 @@ def window(rule: Rule, margin: float) -> tuple[float, float]:
 def take_rows(tree: Any, shape: tuple[int, ...], rows: np.ndarray) -> Any:
     """The given rows of each leaf, once broadcast to `shape` and flattened. One number stays one."""
     return jax.tree.map(lambda leaf: np.broadcast_to(leaf, shape).flat[rows] if leaf.ndim else leaf, tree)
+
+
+def take_posterior(post: Posterior, rows: np.ndarray) -> Posterior:
+    """The posterior of these rows of the flattened inputs."""
+    taken = post._with_rows(lambda leaf: take_rows(leaf, post.shape or (1,), rows))
+    return taken._replace(b=np.broadcast_to(taken.b, rows.shape))

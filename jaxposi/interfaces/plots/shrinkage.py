@@ -1,6 +1,5 @@
 """Adjusted estimates against raw ones."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,18 +54,13 @@ def shrinkage(post: Posterior, *, level: float = 0.95, ax: Axes | None = None) -
     post, level = inputs.host_posterior(post), fraction(level, "level")
     selected = np.ravel(post.selected)
     rows = np.flatnonzero(selected | (post.kind == "random"))
-    post, selected = _take(post, rows), selected[rows]
+    post, selected = inputs.take_posterior(post, rows), selected[rows]
     b, mean = post.b, post.mean()
     rows = distinct_rows(b, mean, selected)
     marks = Marks(b[rows], mean[rows], selected[rows], *np.full((2, len(rows)), np.nan))
     few = _rows_with_intervals(marks.b, marks.selected)
-    marks.lower[few], marks.upper[few] = _take(post, rows[few]).interval(level)
+    marks.lower[few], marks.upper[few] = inputs.take_posterior(post, rows[few]).interval(level)
     return draw_marks(marks, level, canvas.axes_or_new(ax))
-
-
-def _take(post: Posterior, rows: np.ndarray) -> Posterior:
-    b, se, rule = inputs.take_rows((post.b, post.se, post.selection), post.shape, rows)
-    return dataclasses.replace(post, b=np.broadcast_to(b, rows.shape), se=se, selection=rule)
 
 
 def draw_marks(marks: Marks, level: float, ax: Axes) -> Axes:

@@ -34,11 +34,11 @@ def read_covariates(
     covariates: list[Covariate], columns: Mapping[int, pa.Array], decimal_mark: str | None
 ) -> Columns:
     return {
-        name: numbers(columns[position], name, decimal_mark) if is_numeric else _labels(columns[position])
+        name: numbers(columns[position], name, decimal_mark) if is_numeric else read_labels(columns[position])
         for name, position, is_numeric in covariates
     }
 
 
-def _labels(cells: pa.Array) -> Categories:
+def read_labels(cells: pa.Array) -> Categories:
     coded = pc.dictionary_encode(cells.cast(pa.string()).fill_null(""))
     return Categories([level_name(level) for level in coded.dictionary.to_pylist()], coded.indices.to_numpy())

@@ -7,25 +7,27 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from jaxposi.interfaces.results.covariates import Covariate, read_covariates
+from jaxposi.interfaces.results.covariates import Covariate, read_covariates, read_labels
 from jaxposi.interfaces.results.estimates import EstimateReader, Estimates
 from jaxposi.interfaces.results.notes import Note
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats, numbers
 from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.table import Table
-from jaxposi.model.covariates import Columns
+from jaxposi.model.covariates import Categories, Columns
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
 class Batch(NamedTuple):
-    """Some rows: their cells, their estimates, their thresholds if a column holds those, and covariates."""
+    """Some rows, from the `start`th on. They have thresholds and groups if columns hold those."""
 
+    start: int
     cells: pa.RecordBatch
     estimates: Estimates
     thresholds: Floats | None
     covariates: Columns
+    groups: Categories | None
 
 
 class Source:
@@ -37,6 +39,7 @@ class Source:
         df: The degrees of freedom that the user gave, if any.
         thresholds: The position of a column that holds each row's threshold, if any.
         covariates: The columns that the prior depends on.
+        groups: The position of a column that holds each row's group, if any.
     """
 
     def __init__(
@@ -46,13 +49,14 @@ class Source:
         df: float | None,
         thresholds: int | None,
         covariates: Sequence[Covariate] = (),
+        groups: int | None = None,
     ) -> None:
         sample = next(table.batches(), None)
         if sample is None:
             raise ValueError("the table has a header but no rows")
         self.table = table
         self.reader = EstimateReader(table, sample, named, df)
-        self.thresholds = thresholds
+        self.thresholds, self._groups = thresholds, groups
         self._covariates = [each.settled(sample, self.reader.fields.decimal_mark) for each in covariates]
 
     @property
@@ -66,10 +70,10 @@ class Source:
             yield from ahead(self._batches(all_columns, bar))
 
     def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
-        needed = {0, *self.reader.fields.position.values(), self.thresholds or 0}
+        needed = {0, *self.reader.fields.position.values(), self.thresholds or 0, self._groups or 0}
         needed |= {each.position for each in self._covariates}
         positions = range(len(self.table.schema)) if all_columns else sorted(needed)
-        earlier = 0.0
+        start, earlier = 0, 0.0
         for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
             columns = dict(zip(positions, cells.columns, strict=True))
             estimates = self.reader.read(columns)
@@ -84,4 +88,6 @@ class Source:
                 is_usable = (estimates.note == Note.NONE) | (estimates.note == Note.ROUGH)
                 estimates.note[np.isnan(thresholds) & is_usable] = Note.NO_THRESHOLD
             covariates = read_covariates(self._covariates, columns, self.reader.fields.decimal_mark)
-            yield Batch(cells, estimates, thresholds, covariates)
+            groups = None if self._groups is None else read_labels(columns[self._groups])
+            yield Batch(start, cells, estimates, thresholds, covariates, groups)
+            start += len(cells)

@@ -20,12 +20,17 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"
 
 
 @contextmanager
-def open_table(source: str, *, expected: Collection[str] = (), sheet: str | None = None) -> Iterator[Table]:
+def open_table(
+    source: str | Table, *, expected: Collection[str] = (), sheet: str | None = None
+) -> Iterator[Table]:
     """Opens a text, Parquet or xlsx file, or standard input if `source` is `-`.
 
     `expected` holds column names that help to tell the header from titles, and the data's sheet from
     notes. Whatever is wrong with the content raises a `ValueError` that names the file.
     """
+    if isinstance(source, Table):
+        yield source
+        return
     label = "standard input" if source == STANDARD_INPUT else source
     with ExitStack() as stack:
         path = Path(source)
