@@ -166,3 +166,28 @@ def test_a_categorical_keeps_its_order_and_without_an_intercept_all_its_levels(p
     np.testing.assert_allclose(fit.fitted_mean(pd.DataFrame({"grade": [1, 3]})), fit.mean()[[2, 0]])
     with pytest.raises(ValueError, match=r"missing.*'grade' .20,"):
         learn(X.where(X != 2), y, jp.Screen(0))
+
+
+@pytest.mark.parametrize("sigma", [1, None])
+def test_stepwise_under_the_fixed_kind_covers_with_no_prior(sigma):
+    rng, hits = np.random.default_rng(5), []
+    for _ in range(120 if sigma else 40):
+        X, mean, y = simulate_regression(rng, 100, 10, "sparse")
+        fit = jp.regression(X, y, jp.Stepwise(5), kind="fixed", sigma=sigma)
+        (lower, upper), target = fit.interval(), submodel_target(X, mean, fit.model)
+        hits.append((lower <= target) & (target <= upper))
+    share, error = coverage(hits)
+    assert abs(share - 0.95) < 3 * error < 0.09
+
+
+def test_steps_that_were_never_in_doubt_leave_least_squares_as_it_is():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 4)) + 0.5 * rng.normal(size=(30, 1))
+    y = X @ [40, 10, 0, 0] + rng.normal(size=30)
+    fit = jp.regression(X, y, jp.Stepwise(2), kind="fixed")
+    table = fit.summary(posi=False)
+    for end in "lower", "upper":
+        np.testing.assert_allclose(table[f"post_{end}"], table[f"naive_{end}"], atol=0.04 * table["se"].min())
+    inverse = np.linalg.inv(np.cov(X[:, :2].T))
+    expected = inverse[0, 1] / np.sqrt(inverse[0, 0] * inverse[1, 1])
+    assert np.corrcoef(fit.posterior.values.T)[0, 1] == pytest.approx(expected, abs=0.02)

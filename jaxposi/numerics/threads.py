@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,12 @@ from threadpoolctl import ThreadpoolController
 _MAX_THREADS = 16
 
 
+@functools.cache
+def _blas(has_scipy: bool) -> ThreadpoolController:
+    """The libraries that are loaded. SciPy brings its own, so its import calls for a new search."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 class _SerialBlas:
     """Holds BLAS to one thread while any call is under way, and then restores it.
 
@@ -23,14 +30,10 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock, self._calls, self._limit = threading.Lock(), 0, contextlib.ExitStack()
 
-    @functools.cached_property
-    def _controller(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
     def __enter__(self) -> None:
         with self._lock:
             if self._calls == 0:
-                self._limit.enter_context(self._controller.limit(limits=1))
+                self._limit.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
             self._calls += 1
 
     def __exit__(self, *_: object) -> None:
@@ -40,13 +43,13 @@ class _SerialBlas:
                 self._limit.close()
 
 
-_SERIAL_BLAS = _SerialBlas()
+SERIAL_BLAS = _SerialBlas()
 
 
 @contextlib.contextmanager
 def numpy_as_engine() -> Iterator[None]:
     """For code that also runs on JAX, which meets overflow and NaN in silence."""
-    with _SERIAL_BLAS, np.errstate(all="ignore"):
+    with SERIAL_BLAS, np.errstate(all="ignore"):
         yield
 
 

@@ -23,7 +23,7 @@ class Call(NamedTuple):
     selection: ColumnRule
     signs: np.ndarray  # of the design's columns; 0 outside the model
     label: str  # names the choice
-    prior: Prior | None  # None if it is to be learned
+    prior: Prior | None  # None if it is to be learned, or under the fixed kind the matching one
     kind: str
     sigma: float  # as given, or a first estimate
     is_known: bool
@@ -41,8 +41,8 @@ def _read_rule(selection: Any) -> ColumnRule:
     return jax.tree.map(lambda x: x if isinstance(x, str) else eager_array(x, "selection"), selection)
 
 
-def _read_prior(prior: Any, kind: Any) -> Prior | None:
-    if prior is None and kind == "random":
+def _read_prior(prior: Any, kind: Any, selection: Any) -> Prior | None:
+    if prior is None and (kind == "random" or (kind == "fixed" and isinstance(selection, Stepwise))):
         return None
     prior = Flat() if prior is None else prior
     check_prior(prior, kind)
@@ -88,7 +88,7 @@ def read_call(
     y = attempt(read_response, y, candidates and len(candidates.matrix))
     selection, prior, seed = (
         attempt(_read_rule, selection),
-        attempt(_read_prior, prior, kind),
+        attempt(_read_prior, prior, kind, selection),
         attempt(read_seed, key),
     )
     sigma = attempt(_read_sigma, sigma) if is_known else None

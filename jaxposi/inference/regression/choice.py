@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 
 from jaxposi.inference.regression.coding import Candidates, column_names, quoted
-from jaxposi.inference.regression.compilation import one_blas_thread
 from jaxposi.inference.regression.design import Design
 from jaxposi.model.column_rules import ColumnRule, Columns, Lasso, Screen, Stepwise, forward_path
+from jaxposi.numerics.threads import SERIAL_BLAS
 
 _FOLDS, _PENALTIES = 10, 100
 
@@ -83,7 +83,7 @@ def _cross_validated_penalty(
     shares = np.geomspace(1, 1e-2 if len(units) >= design.rows else 1e-4, _PENALTIES)
     folds = KFold(min(_FOLDS, len(y)), shuffle=True, random_state=0)
     search = LassoCV(alphas=shares / len(y), cv=folds, fit_intercept=bool(fit_intercept))
-    with warnings.catch_warnings(), one_blas_thread():
+    with warnings.catch_warnings(), SERIAL_BLAS:
         # A rough fit at a tiny penalty is enough to rank it, and the chosen one is solved exactly.
         warnings.simplefilter("ignore", ConvergenceWarning)
         search.fit(X[:, design.positions] / units, y / largest)

@@ -7,11 +7,12 @@ import numpy as np
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.call import Call, read_call
 from jaxposi.inference.regression.chains import make_target
-from jaxposi.inference.regression.compilation import on_cpu, one_blas_thread
+from jaxposi.inference.regression.compilation import on_cpu
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.inference.regression.fixed_kind import check_flat_posterior, selection_event
 from jaxposi.inference.regression.learned_prior import mean_prior
 from jaxposi.inference.regression.least_squares import fit_least_squares
+from jaxposi.inference.regression.matching import matching_posterior
 from jaxposi.inference.regression.orthogonal import exact_posterior
 from jaxposi.inference.regression.predictors import Predictors
 from jaxposi.inference.regression.random_kind import sample_random
@@ -24,7 +25,7 @@ from jaxposi.numerics.precision import uses_jax, working_dtype
 
 _FLAT_STEPWISE = (
     "Under a flat prior each narrowly won step pushes the estimates far out, and these intervals often miss. "
-    "Prefer the random kind, or give a proper prior."
+    "Leave the prior out, or give a proper one."
 )
 
 
@@ -54,7 +55,8 @@ def regression(
         selection: `Screen`, `Lasso`, `Stepwise` or `Columns`.
         prior: The prior on each full-model coefficient, independently. With `units="z"` it is on
             `β_j ‖x_j‖ / σ`, and so does not depend on the columns' units. By default the random kind
-            learns it along with the coefficients, and the fixed kind takes the flat prior.
+            learns it along with the coefficients, and the fixed kind takes the flat prior or, after
+            `Stepwise`, the one that gives its intervals exact coverage.
         kind: `"random"` if β was drawn from the prior along with the data. That holds however the
             model was chosen, and a second model on the same data reuses the draws. `"fixed"` if β
             stays put and data are seen only when they select this model; the likelihood is then divided
@@ -97,8 +99,13 @@ def regression(
         result = WeightedDraws(np.empty((1, 0)), np.ones(1))
     elif prior is not None and call.is_exact:
         result = exact_posterior(design, call.selection, call.signs, prior, kind, call.sigma)
+    elif prior is None and kind == "fixed":
+        random = np.random.default_rng(call.seed)
+        result, sigmas = matching_posterior(
+            random, design, call.selection, call.signs, call.sigma, call.is_known
+        )
     else:
-        with on_cpu(), one_blas_thread():
+        with on_cpu():
             sample = _sample(call, Goal(call.sigma * design.estimator(chosen), call.ess, call.max_draws))
         result = WeightedDraws(sample.targets, sample.weights)
         sigmas, report = WeightedDraws(call.sigma * sample.sigmas, sample.weights), sample.diagnostics
@@ -110,7 +117,8 @@ def regression(
     centre_se = WeightedDraws(centred * sigmas.values / len(matrix) ** 0.5, sigmas.weights)
     if isinstance(call.selection, Stepwise) and prior is not None and not prior.is_proper:
         notes = (*notes, _FLAT_STEPWISE)
-    family = "learned" if call.prior is None else type(prior).__name__
+    unstated = "learned" if kind == "random" else "probability-matching"
+    family = unstated if call.prior is None else type(prior).__name__
     return RegressionFit(
         model=model,
         posterior=result,

@@ -29,8 +29,9 @@ class RegressionFit(Pytree):
             weighted draws, as `posterior.values` and `posterior.weights`.
         sigma: The known σ, or its posterior mean.
         prior: The prior that was given, or the posterior mean of the one that was learned, as a
-            `NormalMixture` in z units. `None` if it was to be learned and nothing was selected.
-        diagnostics: The sampler's `ess`, `r_hat`, `mcse` and `simulator_error`; `None` if exact.
+            `NormalMixture` in z units. `None` if it was to be learned and nothing was selected, and
+            for the probability-matching prior.
+        diagnostics: The sampler's `ess`, `r_hat`, `mcse` and `simulator_error`; `None` if no chain ran.
     """
 
     model: Array
@@ -136,8 +137,8 @@ class RegressionFit(Pytree):
                 f"Sampled: effective size ≥ {report.ess.min():,.0f}, R-hat ≤ {report.r_hat.max():.3f}, "
                 f"Monte Carlo error ≤ {worst:.3f} sd{simulated}."
             )
-        elif self.names:
+        elif self.names and isinstance(self.posterior, Posterior):
             notes.append("Exact, since the design is orthogonal and σ is known.")
-        else:
+        elif not self.names:
             notes = ["No column was selected, so there is nothing to estimate."]
         return CoefficientTable(self.description, self.names, columns, (*notes, *self.notes))

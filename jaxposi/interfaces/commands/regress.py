@@ -26,6 +26,10 @@ _DEFAULT_SCREEN = 1.96
 def run(arguments: Namespace) -> None:
     check_destinations(arguments)
     given_prior, _, kind = stated_prior(arguments, scale_units="z")
+    if arguments.stepwise is not None and not (arguments.prior or arguments.weights):
+        given_prior = None  # the fixed kind's default is not flat for this rule
+        if kind == "fixed" and arguments.save_prior:
+            raise ValueError("--save-prior: --stepwise with --kind fixed has no prior to save")
     fit_intercept = not arguments.no_intercept
     with open_table(arguments.file, expected=[arguments.response], sheet=arguments.sheet) as table:
         X, y, notes = read_observations(

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxposi.numerics.compiler import quick_to_compile
 from jaxposi.numerics.precision import eager_float64, host_device, to_working
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
@@ -14,12 +15,9 @@ from jaxposi.numerics.rows.jobs import RowJob, run_direct
 
 _ROWS_BETWEEN_PATCHES = 2**22
 
-# On a handful of rows the wait is all for the compiler, and these options cut it to a fifth.
-_QUICK_TO_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    _QUICK_TO_COMPILE["xla_cpu_use_fusion_emitters"] = False
 _direct = jax.jit(run_direct, static_argnums=(0, 3))
-_direct_unoptimised = jax.jit(run_direct, static_argnums=(0, 3), compiler_options=_QUICK_TO_COMPILE)
+# On a handful of rows the wait is all for the compiler, and these options cut it to a fifth.
+_direct_unoptimised = jax.jit(run_direct, static_argnums=(0, 3), compiler_options=quick_to_compile(level=0))
 _prepare_table = jax.jit(tiles.prepare_table, static_argnums=(0, 1))
 _from_table = jax.jit(tiles.run_from_table, static_argnums=(0, 1))
 
