@@ -209,11 +209,12 @@ def test_traced_sweeps_fall_back_where_the_shared_nodes_fail():
         np.testing.assert_allclose(compiled(batch)[:, ::40], [total(s, cuts[::40]) for s in batch], rtol=1e-4)
 
 
-def test_a_failed_sweep_leaves_no_trace_in_a_gradient():
+@pytest.mark.parametrize("kind", ["fixed", "random"])
+def test_a_failed_sweep_leaves_no_trace_in_a_gradient(kind):
     cuts = np.array([0, 2, 9.9, np.nan])
 
     def totals(scale):
-        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], [0.2, scale]), kind="random").total
+        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], [0.2, scale]), kind=kind).total
 
     slope = jax.jit(jax.grad(lambda scale: jnp.nansum(totals(scale))))
     for scale in (2.0, 30.0):

@@ -120,6 +120,7 @@ def conjugate_sweep(
     mixture = _Mixture(
         weights, *(x[:, None] for x in (pieces.loc, pieces.scale, xp.sqrt(1 + pieces.scale**2), is_null))
     )
+    bounds = xp.where(xp.isnan(bounds), 0, bounds)  # or one bad rule would spoil the others' gradient
     bound, (edges, is_covered) = sign[:, None] * bounds, _edges(mixture)
     whole = _panel_integrals(mixture, loss, edges[:-1], edges[1:], 0 * se)
 
