@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from jaxposi.inference.kernel.tilted import has_closed_form
 from jaxposi.model.affine import Affine
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics.normal import normal_score
@@ -22,6 +23,7 @@ from jaxposi.numerics.precision import (
     uses_jax,
 )
 from jaxposi.numerics.pytree import Pytree
+from jaxposi.numerics.threads import numpy_as_engine
 
 if TYPE_CHECKING:
     from jaxposi.inference.posteriors.posterior import Posterior
@@ -91,6 +93,20 @@ def total(post: "Posterior", where: Any, axis: Any) -> Total:
     if not axes:
         shape, axes = (1, *shape), (0,)
     return _Summation(post, mask, is_selected, shape, axes).run()
+
+
+def _means(post: "Posterior") -> Array:
+    """On a few thousand rows, NumPy has the closed form sooner than the kernel can be called."""
+    if uses_jax(post) or not has_closed_form(post.prior, post.kind == "fixed", post.integrator):
+        return post.mean()
+    b, se = (np.broadcast_to(np.asarray(leaf, float), post.shape) for leaf in (post.b, post.se))
+    with numpy_as_engine():
+        weight, loc, scale, *_ = post.prior.pieces_at(se)
+        residual, variance = b / se - loc, 1 + scale**2
+        logs = np.log(weight) - (residual**2 / variance + np.log(variance)) / 2
+        shares = np.exp(logs - logs.max(0))
+        means = se * (shares * (loc + residual * (scale**2 / variance))).sum(0) / shares.sum(0)
+    return np.where((se > 0) & np.isfinite(means), means, np.nan)
 
 
 class _Summation:
@@ -186,14 +202,14 @@ class _Summation:
     def _changes(self, index: Array, weights: Array) -> Array:
         xp, index = self.xp, index.ravel()
         post, mask = self._sliced(lambda leaf: xp.take(leaf, index, self.axis))
-        weights, mean = self._spread(mask, len(index)) * self._along(weights.ravel()), post.mean()
+        weights, mean = self._spread(mask, len(index)) * self._along(weights.ravel()), _means(post)
         prior, family = post.prior, post.prior.family
 
         def change(draw: Any) -> Array:
             drawn = family._replace(**draw._asdict())
-            moved = post._replace(
-                prior=prior._replace(prior=drawn) if isinstance(prior, Affine) else drawn
-            ).mean()
+            moved = _means(
+                post._replace(prior=prior._replace(prior=drawn) if isinstance(prior, Affine) else drawn)
+            )
             return self._sum(weights, xp.where((moved == moved) & (mean == mean), moved - mean, 0))
 
         draws = family.draws  # type: ignore[attr-defined]
