@@ -24,6 +24,7 @@ from regression_models import coverage, simulate_regression, submodel_target
 
 # A coefficient was narrowly selected if its estimate is within this many standard errors of another model.
 NARROW = 0.5
+PRIORS = {"random": None, "fixed": jp.Flat()}
 
 
 def reduced(X):
@@ -84,7 +85,7 @@ def diabetes(check):
     for rule in jp.Lasso(100), jp.Stepwise(5):
         model, ends, gaps, _ = polyhedral(X, y, rule, sigma)
         found = {
-            kind: jp.regression(X, y, rule, kind=kind, sigma=sigma, ess=4000).interval()
+            kind: jp.regression(X, y, rule, PRIORS[kind], kind=kind, sigma=sigma, ess=4000).interval()
             for kind in ("random", "fixed")
         } | {"polyhedral": ends}
         if check and isinstance(rule, jp.Lasso):
@@ -117,7 +118,7 @@ def simulation(truth, rule, options):
         for kind in ["random", "fixed"][: 1 + (replicate < options.fixed)]:
             try:
                 intervals[kind] = jp.regression(
-                    X, y, rule, kind=kind, sigma=1, ess=300, key=replicate
+                    X, y, rule, PRIORS[kind], kind=kind, sigma=1, ess=300, key=replicate
                 ).interval()
             except jp.ConvergenceError as error:
                 print(f"data set {replicate}, {kind} kind: {error}")
