@@ -20,6 +20,7 @@ nav:
       - regression.md
       - plots.md
       - jax.md
+      - backend.md
       - coming-from-r.md
   - Reference:
       - api.md

@@ -253,4 +253,4 @@ def test_bad_requests_are_named():
     }.items():
         with pytest.raises(ValueError, match=complaint):
             call()
-    assert np.isnan(post.replication(np.append(-1, jnp.ones(199)), 1.96)).tolist() == [True] + [False] * 199
+    assert np.isnan(post.replication(np.append(-1, np.ones(199)), 1.96)).tolist() == [True] + [False] * 199
