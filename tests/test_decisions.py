@@ -1,7 +1,6 @@
 """Totals, lists, ranks, winners and replication, against closed forms, quadrature and simulation."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest

@@ -66,3 +66,24 @@ def test_traced_calls_never_read_a_value_on_the_host():
 
     text = jax.jit(run).lower(rows).as_text()
     assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
+
+
+def test_priors_and_rows_sharded_over_a_mesh_of_one_device():
+    mesh = jax.make_mesh((1,), ("priors",), devices=jax.devices()[:1])
+    scales = np.array([[0.2, 1], [0.2, 3]], np.float32)
+
+    def summaries(scales):
+        prior = jp.NormalMixture([0.9, 0.1], scales)
+        return jp.risk(2.0, prior, kind="random").total, jp.posterior(2.5, 2.0, prior, kind="fixed").mean()
+
+    sharded = jax.device_put(scales, jax.NamedSharding(mesh, jax.P("priors")))
+    found = jax.jit(jax.vmap(summaries))(sharded)
+    np.testing.assert_allclose(np.transpose(found), list(map(summaries, scales)), rtol=1e-4)
+
+    def totals(cuts):
+        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], scales[1]), kind="random").total
+
+    cuts = np.linspace(1, 4, 8, dtype=np.float32)
+    np.testing.assert_allclose(
+        jax.jit(totals)(jax.device_put(cuts, sharded.sharding)), totals(cuts), rtol=1e-4
+    )

@@ -28,12 +28,19 @@ def is_in_shard_map() -> bool:
     return bool(jax.sharding.get_abstract_mesh().manual_axes)
 
 
+def needs_care(mesh: Any) -> bool:
+    """Explicit axes are part of an array's type, so they restrict loops and gathers even on one device."""
+    return mesh.size > 1 or AxisType.Explicit in mesh.axis_types
+
+
 def mesh_of(tree: Any) -> Any:
-    """The mesh of several devices that these traced arrays are on, unless they are inside a `shard_map`."""
+    """The mesh that these traced arrays are on, unless they are inside a `shard_map`."""
     if is_in_shard_map():
         return None
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
-    return next((mesh for mesh in meshes if mesh.size > 1 and AxisType.Manual not in mesh.axis_types), None)
+    return next(
+        (mesh for mesh in meshes if needs_care(mesh) and AxisType.Manual not in mesh.axis_types), None
+    )
 
 
 def _batch_axes(batched: list[Array], size: int) -> Any:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxposi.numerics.batches import is_in_shard_map, mesh_of, on_shards
+from jaxposi.numerics.batches import is_in_shard_map, mesh_of, needs_care, on_shards
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
 
 
@@ -35,7 +35,7 @@ def find_layout(rows: Any) -> Layout | None:
             continue
         is_traced = isinstance(leaf, jax.core.Tracer)
         sharding = jax.typeof(leaf).sharding if is_traced else leaf.sharding
-        if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1:
+        if not isinstance(sharding, NamedSharding) or not needs_care(sharding.mesh):
             continue
         mesh, spec = sharding.mesh.abstract_mesh, list(sharding.spec)
         if is_traced and AxisType.Explicit not in mesh.axis_types:
