@@ -12,6 +12,7 @@ from jaxposi.inference.fitting.cautious import cautious_fit
 from jaxposi.inference.fitting.cells import Cells
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.model.families import Draws, NormalMixture
+from jaxposi.numerics.conjugate import mixture_posterior
 from jaxposi.numerics.precision import Array
 
 # The most weight that a single normal may take from the mixture, and the log odds that it starts with.
@@ -43,14 +44,8 @@ class Mixture(NamedTuple):
         se = np.exp(cells.log_se) * se_factor
         z, locs = cells.z / se_factor, self.locs[:, None] / se
         variances = (self.scales[:, None] * se ** (self.powers[:, None] - 1)) ** 2
-        terms = (
-            -((z - locs) ** 2 / (1 + variances) + np.log1p(variances)) / 2
-            + np.log(self.weights + 1e-300)[:, None]
-        )
-        shares, kept = softmax(terms, axis=0), variances / (1 + variances)
-        means = locs + kept * (z - locs)
-        mean = (shares * means).sum(0)
-        return logsumexp(terms, axis=0), mean, np.sqrt((shares * (kept + (means - mean) ** 2)).sum(0))
+        log_density, mean, var = mixture_posterior(z, np.log(self.weights + 1e-300)[:, None], locs, variances)
+        return log_density, mean, np.sqrt(var)
 
     def as_prior(
         self, draws: list["Mixture"], *, on_z: bool, has_se: bool, radius: float, is_moved: bool = False

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from jaxposi.inference.kernel.tilted import has_closed_form
 from jaxposi.model.affine import Affine
 from jaxposi.model.rules import as_rule
+from jaxposi.numerics.conjugate import mixture_posterior
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
@@ -102,10 +103,7 @@ def _means(post: "Posterior") -> Array:
     b, se = (np.broadcast_to(np.asarray(leaf, float), post.shape) for leaf in (post.b, post.se))
     with numpy_as_engine():
         weight, loc, scale, *_ = post.prior.pieces_at(se)
-        residual, variance = b / se - loc, 1 + scale**2
-        logs = np.log(weight) - (residual**2 / variance + np.log(variance)) / 2
-        shares = np.exp(logs - logs.max(0))
-        means = se * (shares * (loc + residual * (scale**2 / variance))).sum(0) / shares.sum(0)
+        means = se * mixture_posterior(b / se, np.log(weight), loc, scale**2)[1]
     return np.where((se > 0) & np.isfinite(means), means, np.nan)
 
 

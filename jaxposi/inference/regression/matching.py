@@ -11,6 +11,7 @@ from scipy import special
 from jaxposi.inference.regression.design import Design
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.model.column_rules import ColumnRule, Cone
+from jaxposi.numerics.normal import log_region
 
 _DRAWS = 16_000
 _SIGMA_STRATA = 32
@@ -19,15 +20,10 @@ _SHIFTS = np.sinh(np.linspace(-13, 13, 1301))
 _TIE = 1e-4
 
 
-def _log_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    lower, upper = np.where(lower > 0, -upper, lower), np.where(lower > 0, -lower, upper)
-    top = special.log_ndtr(upper)
-    return top + np.log(-np.expm1(special.log_ndtr(lower) - top))
-
-
 def _normal_scores(below: float, above: float) -> np.ndarray:
     """The confidence distribution on `_SHIFTS`, for an estimate at 0 that is confined to (below, above)."""
-    log_odds = _log_between(-_SHIFTS, above - _SHIFTS) - _log_between(below - _SHIFTS, -_SHIFTS)
+    estimate = np.zeros(())
+    log_odds = log_region(_SHIFTS, estimate, above, np.True_) - log_region(_SHIFTS, below, estimate, np.True_)
     return np.maximum.accumulate(np.sign(log_odds) * -special.ndtri_exp(special.log_expit(-np.abs(log_odds))))
 
 
