@@ -1,6 +1,8 @@
-"""Worst errors over the promised range, on the device at hand: `python -m bench.accuracy`.
+"""Worst errors over the promised range, on the device at hand.
 
-Random priors, thresholds and estimates are checked against the fine grid in tests/oracle.py. The
+python -m bench accuracy
+
+Random priors, thresholds and estimates are checked against the fine grid in bench/truth/oracle.py. The
 exit status is 1 if a promise is broken.
 """
 
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxposi as jp
-from tests import oracle
+from bench.truth import oracle
 
 ROWS = 12
 PROMISES = {"float64": 1e-7, "float32": 1e-4}

@@ -1,6 +1,6 @@
 """Wall time and peak memory of the commands, on simulated files.
 
-    python bench/command.py [COMMAND ...] [--rows 10 1e4 1e7] [--folder DIR] [--options "FOR THE COMMAND"]
+    python -m bench command [COMMAND ...] [--rows 10 1e4 1e7] [--folder DIR] [--options "FOR THE COMMAND"]
 
 `adjust` and `tune` read a gzipped GWAS file, and `regress` a CSV file with ten correlated predictors.
 Each runs as a new process, first with an empty compilation cache and then with a warm one.

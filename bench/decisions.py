@@ -1,6 +1,6 @@
 """Totals, replication, ranks and the gain under the default fit, against the truth; and their speed.
 
-python bench/decisions.py [totals] [chances] [gain] [speed] [--upworthy FOLDER]
+python -m bench decisions [totals] [chances] [gain] [speed] [--upworthy FOLDER]
 """
 
 import argparse
@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scenarios
-from baseline import seconds
 from scipy import stats
 
 import jaxposi as jp
+from bench.baseline import seconds
+from bench.truth import scenarios
 from jaxposi.interfaces.commands.cache import padded
 
 NAMES = [

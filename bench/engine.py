@@ -1,4 +1,6 @@
-"""First and warm calls beside the two baselines: `python -m bench.engine [WORD ...]`.
+"""First and warm calls beside the two baselines.
+
+python -m bench engine [WORD ...]
 
 Words choose the jobs whose names hold them. Each side of each job runs in a fresh process with nothing
 cached on disk, and gets a new prior on each call. A warm time is the median of at least seven calls.
@@ -109,7 +111,7 @@ def main():
     print("| job | first call, s | ratio | warm, ms | ratio |\n|---|---|---|---|---|")
     for name in JOBS:
         if all(word in name for word in options.words):
-            command = [sys.executable, "-m", "bench.engine", name, "--side"]
+            command = [sys.executable, "-m", "bench", "engine", name, "--side"]
             (first, warm), theirs = (json.loads(subprocess.check_output([*command, side])) for side in "01")
             of_first, of_warm = (
                 f"{first:.2g} | {theirs[0] / first:.2g}",

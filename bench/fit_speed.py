@@ -1,6 +1,6 @@
 """The time and memory of `jp.fit` with a standard error per row, beside R's ashr if it is given.
 
-python bench/fit_speed.py [--rscript PATH]
+python -m bench fit_speed [--rscript PATH]
 """
 
 import argparse

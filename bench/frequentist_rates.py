@@ -1,4 +1,7 @@
-"""The frequentist methods' error rates, by simulation, and PoSI constants that are known exactly."""
+"""The frequentist methods' error rates, by simulation, and PoSI constants that are known exactly.
+
+python -m bench frequentist_rates
+"""
 
 import numpy as np
 from scipy import stats

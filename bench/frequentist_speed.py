@@ -1,4 +1,7 @@
-"""Speed of the conditional methods on a million rows, and of the PoSI constant beside a plain loop."""
+"""Speed of the conditional methods on a million rows, and of the PoSI constant beside a plain loop.
+
+python -m bench frequentist_speed
+"""
 
 import itertools
 import time

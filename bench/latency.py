@@ -1,4 +1,7 @@
-"""First calls, small calls, risk, tuning, and memory at 100 million pairs: `python -m bench.latency`."""
+"""First calls, small calls, risk, tuning, and memory at 100 million pairs.
+
+python -m bench latency
+"""
 
 import resource
 import time

@@ -1,4 +1,6 @@
-"""What the main jobs would launch on an H100, counted without one: `python -m bench.launches`.
+"""What the main jobs would launch on an H100, counted without one.
+
+python -m bench launches
 
 It needs `jax[cuda12]`. It compiles float32 programs and runs nothing, so it shows no speed.
 """

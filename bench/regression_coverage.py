@@ -1,19 +1,15 @@
 """Coverage of the 95% intervals under each kind's own truncated model, for ten correlated columns.
 
-python bench/regression_coverage.py [--kind fixed] [--rule lasso] [--replicates 200] [--seed 0]
+python -m bench regression_coverage [--kind fixed] [--rule lasso] [--replicates 200] [--seed 0]
 """
 
 import argparse
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 
 import jaxposi as jp
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from regression_models import SPARSE, autoregressive, coverage_hits, describe_coverage
+from bench.truth.regression_models import SPARSE, autoregressive, coverage_hits, describe_coverage
 
 RULES = {"screen": jp.Screen(2.0), "lasso": jp.Lasso(2.0), "steps": jp.Stepwise(4)}
 # The fixed kind's model: each column's sign, times the step at which it enters.

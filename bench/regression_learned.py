@@ -3,21 +3,23 @@
 Columns have correlations 0.5^|i−j| and σ is 1. No truth is a draw from the prior that is learned.
 The lasso is slow and keeps many columns, so it gets a third of the data sets.
 
-python bench/regression_learned.py [--shapes 100x30 100x300] [--truths sparse dense] [--replicates 300]
+python -m bench regression_learned [--shapes 100x30 100x300] [--truths sparse dense] [--replicates 300]
 """
 
 import argparse
 import itertools
-import sys
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
 import jaxposi as jp
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from regression_models import TRUTHS, covered, describe_coverage, simulate_regression, submodel_target
+from bench.truth.regression_models import (
+    TRUTHS,
+    covered,
+    describe_coverage,
+    simulate_regression,
+    submodel_target,
+)
 
 
 def rules(X, y):

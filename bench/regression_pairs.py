@@ -2,21 +2,18 @@
 
 The posterior is then a product of two-dimensional ones, which the sampler is not told.
 
-python bench/regression_pairs.py [--columns 30] [--kind fixed] [--rule screen] [--prior student] [--ess N]
+python -m bench regression_pairs [--columns 30] [--kind fixed] [--rule screen] [--prior student] [--ess N]
+python -m bench regression_pairs --reference
 """
 
 import argparse
-import sys
-from pathlib import Path
 
 import numpy as np
 from scipy import linalg, stats
 from scipy.special import log_ndtr, logsumexp, softmax
 
 import jaxposi as jp
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from regression_models import SPARSE, with_gram
+from bench.truth.regression_models import REFERENCE, SPARSE, fit_pair, with_gram
 
 RULES = {"screen": jp.Screen(2), "lasso": jp.Lasso(2)}
 PRIORS = {
@@ -64,6 +61,13 @@ def pair_posterior(rho, scores, rule, density, kind):
     return mean, np.sqrt(weights @ (targets - mean) ** 2)
 
 
+def reference_errors():
+    for prior, kind, rule, rho, scores, means, stds in REFERENCE:
+        fit = fit_pair(rho, scores, rule(2), prior, kind)
+        error = np.abs(np.subtract([fit.mean(), fit.std()], [means, stds])).max()
+        print(f"{kind:6} {rule.__name__:6} scales {prior.scales}, Xᵀy {scores}: {error:.4f}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--columns", type=int, default=30)
@@ -71,7 +75,10 @@ def main():
     parser.add_argument("--rule", choices=RULES, default="screen")
     parser.add_argument("--prior", choices=PRIORS, default="student")
     parser.add_argument("--ess", type=int)
+    parser.add_argument("--reference", action="store_true", help="the stored two-column cases instead")
     options = parser.parse_args()
+    if options.reference:
+        return reference_errors()
     rule, (prior, density), count = RULES[options.rule], PRIORS[options.prior], options.columns // 2
 
     rng, pairs = np.random.default_rng(0), STRONG[:count]

@@ -3,24 +3,20 @@
 The polyhedral intervals are those of selectiveInference's `fixedLassoInf` and `fsInf`, computed here
 without their search limit of 100 standard errors. `--check` compares them with the `lassoinf` package.
 
-python bench/regression_polyhedral.py diabetes [--check]
-python bench/regression_polyhedral.py sparse dense [--replicates 200] [--fixed 40]
+python -m bench regression_polyhedral diabetes [--check]
+python -m bench regression_polyhedral sparse dense [--replicates 200] [--fixed 40]
 """
 
 import argparse
 import itertools
-import sys
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from scipy.special import log_ndtr
 from sklearn.datasets import load_diabetes
 
 import jaxposi as jp
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from regression_models import coverage, simulate_regression, submodel_target
+from bench.truth.regression_models import coverage, simulate_regression, submodel_target
 
 # A coefficient was narrowly selected if its estimate is within this many standard errors of another model.
 NARROW = 0.5

@@ -1,6 +1,6 @@
 """The time of a regression with default settings, compilation included.
 
-python bench/regression_speed.py [--rows 500] [--columns 20] [--kind fixed] [--rule screen] [--prior sparse]
+python -m bench regression_speed [--rows 500] [--columns 20] [--kind fixed] [--rule screen] [--prior sparse]
 """
 
 import argparse

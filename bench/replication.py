@@ -1,6 +1,6 @@
 """How well corrected estimates predict independent replications.
 
-    python bench/replication.py FOLDER
+    python -m bench replication FOLDER
 
 FOLDER holds the files that docs/fitting.md lists, each with the columns b, se, b_rep and se_rep.
 `jaxposi adjust` sees only b and se, and p_threshold where the table says so. The score is the mean of

@@ -1,4 +1,6 @@
-"""Speed as a ratio to baseline.py, with each row's error: `python -m bench.speed [WORD ...]`.
+"""Speed as a ratio to baseline.py, with each row's error.
+
+python -m bench speed [WORD ...]
 
 Words choose the jobs whose names hold them. A time is the median of five warm public calls, table
 included. The baseline is timed again beside every job, since a shared machine drifts.
@@ -13,7 +15,7 @@ import numpy as np
 
 import jaxposi as jp
 from bench import baseline
-from tests import oracle
+from bench.truth import oracle
 
 SPARSE = jp.NormalMixture(baseline.WEIGHTS, baseline.SCALES)
 TWENTY = jp.NormalMixture(0.8 ** np.arange(20), np.geomspace(0.05, 10, 20))

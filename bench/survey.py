@@ -1,4 +1,6 @@
-"""Every array function through every interface, cold and warm: `python -m bench.survey [NAME ...]`.
+"""Every array function through every interface, cold and warm.
+
+python -m bench survey [NAME ...]
 
 Each function runs in a process of its own. A cell reads `first call s / warm ms / peak MB`, where
 the peak is the growth of resident memory over the inputs (Linux only). Plain calls take NumPy
@@ -135,7 +137,7 @@ def main():
     )
     for name in options.names:
         rest = ["--sizes", *map(str, options.sizes), "--interfaces", *options.interfaces]
-        subprocess.run([sys.executable, "-m", "bench.survey", name, *rest], check=True)
+        subprocess.run([sys.executable, "-m", "bench", "survey", name, *rest], check=True)
 
 
 if __name__ == "__main__":

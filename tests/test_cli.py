@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scenarios
-from conjugate import Conjugate
 from scipy import stats
 
 import jaxposi as jp
+from bench.truth import scenarios
+from bench.truth.conjugate import Conjugate
 from jaxposi import frequentist as fq
 from jaxposi.interfaces.adjustment import svalues
 from jaxposi.interfaces.adjustment.model import RowsPosterior

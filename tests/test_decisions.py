@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import scenarios
-from conjugate import Conjugate
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import jaxposi as jp
+from bench.truth import scenarios
+from bench.truth.conjugate import Conjugate
 from jaxposi import frequentist as fq
 from jaxposi.inference.posteriors import totals
 from jaxposi.inference.posteriors.lists import running_mean

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scenarios
-from conjugate import Conjugate, errors_in_lists
 from scipy import optimize, stats
 
 import jaxposi as jp
+from bench.truth import scenarios
+from bench.truth.conjugate import Conjugate, errors_in_lists
 
 CUT = stats.norm.isf(0.025)
 

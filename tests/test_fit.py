@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conjugate import Conjugate
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import jaxposi as jp
+from bench.truth.conjugate import Conjugate
 from jaxposi.inference.fitting import bins, weights
 
 QUICK = settings(max_examples=30, deadline=None, derandomize=True, database=None)

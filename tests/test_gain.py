@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-import scenarios
 from scipy import integrate, stats
 
 import jaxposi as jp
+from bench.truth import scenarios
 
 CUTS = np.array([-1.0, 0.0, 0.7, 2.5])
 

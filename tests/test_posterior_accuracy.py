@@ -2,7 +2,6 @@
 
 import mpmath
 import numpy as np
-import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +9,7 @@ from references import PRIOR_NAMES, prior_named, read
 from scipy import stats
 
 import jaxposi as jp
+from bench.truth import oracle
 
 SPARSE = prior_named("sparse")
 

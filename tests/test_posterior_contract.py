@@ -5,11 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracle
 import pytest
 from scipy import stats
 
 import jaxposi as jp
+from bench.truth import oracle
 from jaxposi.model.priors import Pieces
 
 

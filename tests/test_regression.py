@@ -8,11 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from regression_models import REFERENCE, SPARSE, UNIT, autoregressive, coverage_hits, fit_pair, with_gram
 from scipy import stats
 from scipy.special import log_ndtr, ndtr
 
 import jaxposi as jp
+from bench.truth.regression_models import (
+    REFERENCE,
+    SPARSE,
+    UNIT,
+    autoregressive,
+    coverage_hits,
+    fit_pair,
+    with_gram,
+)
 
 SPIKE = jp.NormalMixture([0.8, 0.2], [0.0, 3.0])
 
@@ -24,7 +32,7 @@ def assert_within_error(fit, means, stds):
 
 @pytest.mark.parametrize(("prior", "kind", "rule", "rho", "scores", "means", "stds"), REFERENCE)
 def test_matches_the_reference(prior, kind, rule, rho, scores, means, stds):
-    """The fixed kind runs short chains here; bench/regression_reference.py runs all at the defaults."""
+    """The fixed kind runs short chains here; the bench regression_pairs runs all at the defaults."""
     fit = fit_pair(rho, scores, rule(2), prior, kind, ess=4000 if kind == "fixed" else None)
     assert fit.model.tolist() == list(range(len(means)))
     assert_within_error(fit, means, stds)

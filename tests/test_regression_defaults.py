@@ -7,12 +7,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from regression_models import coverage, covered, simulate_regression, submodel_target
 from scipy.special import gammaln, softmax
 from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold
 
 import jaxposi as jp
+from bench.truth.regression_models import coverage, covered, simulate_regression, submodel_target
 from jaxposi.inference.regression import learned_prior, random_kind
 
 
