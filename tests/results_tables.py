@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from jaxposi.interfaces.options.parser import build_parser
-from jaxposi.interfaces.options.table import open_source
+from jaxposi.interfaces.options.source import open_source
 
 
 def read_table(folder, text, *options):

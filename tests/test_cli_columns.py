@@ -5,9 +5,9 @@ import pytest
 from results_tables import read_table, z_of
 from scipy import special, stats
 
+from jaxposi.interfaces.inputs.notes import Note
 from jaxposi.interfaces.options.parser import build_parser
-from jaxposi.interfaces.options.table import open_source
-from jaxposi.interfaces.results.notes import Note
+from jaxposi.interfaces.options.source import open_source
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from results_tables import LAYOUTS, Results, as_csv, p_of, read_table, z_of
 from scipy import stats
 
-from jaxposi.interfaces.results.notes import NOTES, Note
+from jaxposi.interfaces.inputs.notes import NOTES, Note
 
 
 @pytest.fixture

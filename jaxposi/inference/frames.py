@@ -1,4 +1,4 @@
-"""Results as tables: pandas data frames, or text."""
+"""Results as pandas data frames."""
 
 from typing import Any
 
@@ -17,12 +17,3 @@ def data_frame(*, index: Any = None, **columns: Any) -> Any:
     if index is None or shape != (len(index),):
         index = pandas.MultiIndex.from_product(map(range, shape)) if len(shape) > 1 else None
     return pandas.DataFrame({name: array.ravel() for name, array in zip(columns, arrays, strict=True)}, index)
-
-
-def as_text(**columns: np.ndarray) -> str:
-    cells = [
-        [name, *(f"{value:.4g}" if column.dtype.kind == "f" else str(value) for value in column)]
-        for name, column in columns.items()
-    ]
-    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-    return "\n".join("  ".join(line) for line in zip(*padded, strict=True))

@@ -114,9 +114,9 @@ def _with_numbers(cells: pa.Table) -> Any:
     def typed(column: pa.ChunkedArray) -> Any:
         if not is_text(column) or pc.any(pc.match_substring_regex(column, r"^[-+]?0\d|^\d{16,}$")).as_py():
             return column
-        for kind in pa.int64(), pa.float64():
+        for number_type in pa.int64(), pa.float64():
             try:
-                return pc.if_else(is_missing(column), None, column).cast(kind)
+                return pc.if_else(is_missing(column), None, column).cast(number_type)
             except pa.ArrowInvalid:
                 pass
         return column

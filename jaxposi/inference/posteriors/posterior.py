@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.inference.frames import as_text, data_frame
+from jaxposi.inference.frames import data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
@@ -21,6 +21,7 @@ from jaxposi.inference.posteriors.ranks import rank_probability
 from jaxposi.inference.posteriors.replication import Replication, RequiredError, Study
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.inference.posteriors.totals import Total, total
+from jaxposi.inference.text_table import text_table
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
@@ -224,8 +225,8 @@ class Posterior(Pytree):
         prior = jax.device_get(self.prior.with_row_parameters(*own))
         head = Posterior(b, se, rule, prior, self.kind, self.integrator)
         mean, var = head.moments()
-        table = as_text(
-            b=b, se=se, **rule.columns(), selected=head.selected, post_mean=mean, post_sd=var**0.5
+        table = text_table(
+            dict(b=b, se=se, **rule.columns(), selected=head.selected, post_mean=mean, post_sd=var**0.5)
         )
         rest = f"\n... and {size - len(b):,} more; see to_frame()" if size > len(b) else ""
         return f"Posterior of the {self.kind} kind, shape {shape}\n{table}{rest}"

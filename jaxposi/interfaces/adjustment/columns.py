@@ -9,8 +9,8 @@ from jaxposi.inference.frequentist.conditional import conditional_interval, cond
 from jaxposi.interfaces.adjustment.model import Model
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows
 from jaxposi.interfaces.adjustment.svalues import SValues
-from jaxposi.interfaces.results.notes import NOTES, Note
-from jaxposi.interfaces.results.source import Batch
+from jaxposi.interfaces.inputs.notes import NOTES, Note
+from jaxposi.interfaces.inputs.source import Batch
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxposi.inference.fitting.rough import Ranges, UsualErrors
-from jaxposi.interfaces.results.notes import Note
-from jaxposi.interfaces.results.source import Batch
+from jaxposi.interfaces.inputs.notes import Note
+from jaxposi.interfaces.inputs.source import Batch
 from jaxposi.model.covariates import Categories, Columns
 from jaxposi.numerics.precision import Array
 

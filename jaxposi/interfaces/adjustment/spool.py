@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator
 
-from jaxposi.interfaces.results.source import Batch
+from jaxposi.interfaces.inputs.source import Batch
 
 _IN_MEMORY = 2**25
 

@@ -16,8 +16,8 @@ from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.adjustment.spool import Spool
-from jaxposi.interfaces.results.notes import NOTES, Note
-from jaxposi.interfaces.results.source import Batch, Source
+from jaxposi.interfaces.inputs.notes import NOTES, Note
+from jaxposi.interfaces.inputs.source import Batch, Source
 from jaxposi.numerics.precision import Array
 
 _MOST_SE = 4096

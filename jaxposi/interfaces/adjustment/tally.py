@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxposi.inference.posteriors.totals import Total
 from jaxposi.interfaces.adjustment.columns import Adjustment
-from jaxposi.interfaces.results.notes import NOTES, Note
-from jaxposi.interfaces.results.source import Batch
+from jaxposi.interfaces.inputs.notes import NOTES, Note
+from jaxposi.interfaces.inputs.source import Batch
 from jaxposi.numerics.precision import Array
 
 _SHRINKAGE_STEPS = 1000

@@ -23,7 +23,7 @@ from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_model, report
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
-from jaxposi.interfaces.options.table import Covariates, open_survey
+from jaxposi.interfaces.options.source import Covariates, open_survey
 from jaxposi.interfaces.tables.names import unused_name
 from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.writing import check_size, write_table

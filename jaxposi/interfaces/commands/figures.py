@@ -15,11 +15,11 @@ from jaxposi.interfaces.adjustment.passing import own_cut
 from jaxposi.interfaces.adjustment.rows import Rows, joined_rows
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.interfaces.commands.figure_file import figure_file
+from jaxposi.interfaces.inputs.source import Batch
 from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
 from jaxposi.interfaces.plots.fitted_prior import fitted_prior
 from jaxposi.interfaces.plots.risk_curve import gain_curve, risk_curve
 from jaxposi.interfaces.plots.shrinkage import Marks, distinct_rows, draw_marks
-from jaxposi.interfaces.results.source import Batch
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
 from jaxposi.numerics.precision import Array

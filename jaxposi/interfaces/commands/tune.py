@@ -20,12 +20,12 @@ from jaxposi.interfaces.commands.tune_output import (
     as_record,
     explanations,
     gain_explanations,
-    gain_table,
-    risk_table,
+    gain_printout,
+    risk_printout,
 )
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
-from jaxposi.interfaces.options.table import open_survey
+from jaxposi.interfaces.options.source import open_survey
 from jaxposi.interfaces.options.values import number_or_column
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
@@ -43,14 +43,14 @@ def run(arguments: Namespace) -> None:
     settings = options | {"loss": arguments.loss, "units": prior.units}
     if arguments.loss == "gain":
         results = _gains(padded(prior), se, options)
-        print(as_json(settings | {"units": "effect"}, results) if arguments.json else gain_table(results))
+        print(as_json(settings | {"units": "effect"}, results) if arguments.json else gain_printout(results))
         report(*gain_explanations(results, arguments.side, arguments.cost))
     else:
         results = {
             name: as_record(tune(padded(prior), se, estimator=name, **options), arguments.side)
             for name in _ESTIMATORS
         }
-        print(as_json(settings, results) if arguments.json else risk_table(results))
+        print(as_json(settings, results) if arguments.json else risk_printout(results))
         report(*explanations(results, prior.units, kind, arguments.cost))
     if arguments.save_prior:
         save_prior(prior, arguments.save_prior)

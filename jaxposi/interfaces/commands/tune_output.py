@@ -7,6 +7,7 @@ from typing import Any
 from scipy.special import ndtr
 
 from jaxposi.inference.risks.tuning import Tuning
+from jaxposi.inference.text_table import text_table
 
 Record = dict[str, float | bool]
 
@@ -40,24 +41,25 @@ def _for_json(value: float | bool) -> float | str | None:
     return value if math.isfinite(value) else None if math.isnan(value) else str(value)
 
 
-def risk_table(results: dict[str, Record]) -> str:
-    return _table("estimator", ("threshold", "p_threshold", *_RISKS), results)
+def risk_printout(results: dict[str, Record]) -> str:
+    return _printout("estimator", ("threshold", "p_threshold", *_RISKS), results)
 
 
-def gain_table(results: dict[str, Record]) -> str:
+def gain_printout(results: dict[str, Record]) -> str:
     names = {"bayes": "best", "usual": "p<0.05"}
     named = {names.get(name, name): record for name, record in results.items()}
-    return _table("rule", ("threshold", "p_threshold", "probability", "gain", "false_sign_rate", "se"), named)
+    return _printout(
+        "rule", ("threshold", "p_threshold", "probability", "gain", "false_sign_rate", "se"), named
+    )
 
 
-def _table(title: str, headings: tuple[str, ...], results: dict[str, Record]) -> str:
-    headings = tuple(name for name in headings if any(name in record for record in results.values()))
-    rows = [[title, *headings]]
-    for label, record in results.items():
-        values = (record.get(name, math.nan) for name in headings)
-        rows.append([label, *("-" if math.isnan(value) else f"{value:.6g}" for value in values)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _printout(title: str, headings: tuple[str, ...], results: dict[str, Record]) -> str:
+    columns = {title: list(results)}
+    for name in headings:
+        if any(name in record for record in results.values()):
+            values = (record.get(name, math.nan) for record in results.values())
+            columns[name] = ["-" if math.isnan(value) else f"{value:.6g}" for value in values]
+    return text_table(columns, left=len(columns))
 
 
 def explanations(results: dict[str, Record], units: str, kind: str, cost: float) -> list[str]:

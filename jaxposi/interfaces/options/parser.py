@@ -13,8 +13,8 @@ _EFFECT_KINDS = (
 _EFFECT_UNITS = "a prior on the effect, or on effect/se (default: {} if fitted, effect for --scales)"
 
 
-def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
-    parser = kind(prog="jaxposi", description="Bayesian inference after selection.")
+def build_parser(parser_type: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
+    parser = parser_type(prog="jaxposi", description="Bayesian inference after selection.")
     version = f"jaxposi {__version__}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -1,4 +1,4 @@
-"""The kinds of value that options take."""
+"""The values that options take."""
 
 import math
 from argparse import ArgumentTypeError

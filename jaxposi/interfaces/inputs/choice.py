@@ -7,11 +7,11 @@ the table is refused, unless the user has named the source of the standard error
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxposi.interfaces.results import complaints
-from jaxposi.interfaces.results.agreement import MANY_ROWS, Agreement, Verdict
-from jaxposi.interfaces.results.columns import Column
-from jaxposi.interfaces.results.evidence import Evidence
-from jaxposi.interfaces.results.readings import Basis, Effect, Reading
+from jaxposi.interfaces.inputs import complaints
+from jaxposi.interfaces.inputs.agreement import MANY_ROWS, Agreement, Verdict
+from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.evidence import Evidence
+from jaxposi.interfaces.inputs.readings import Basis, Effect, Reading
 
 
 class Choice(NamedTuple):
@@ -50,7 +50,7 @@ def choose_reading(evidence: Evidence) -> Choice:
     if joint := dict.fromkeys(column.name for column in evidence.sample.joint_tests if not column.is_named):
         remarks.append(f"Not used, as a test of several parameters at once: {', '.join(joint)}.")
     witness, verdict = evidence.witness(reading, bases)
-    p = reading.basis.columns[0] if reading.basis.kind == "p" else None
+    p = reading.basis.columns[0] if reading.basis.form == "p" else None
     if witness and verdict.agreement == Agreement.OTHER:
         remarks.append(f"{witness} was not used: it seems to test something else, or to be adjusted.")
     elif witness and verdict.agreement < Agreement.OTHER:
@@ -58,7 +58,7 @@ def choose_reading(evidence: Evidence) -> Choice:
         remarks.append(
             f"The columns disagree: {complaints.disagreement(evidence, reading, witness)}.{shrunk}"
         )
-    elif witness and witness.kind == "p" and not verdict.is_one_sided:
+    elif witness and witness.form == "p" and not verdict.is_one_sided:
         p = witness.columns[0]
     return Choice(reading, p, verdict, remarks)
 
@@ -90,7 +90,7 @@ def _score(evidence: Evidence, effect: Effect) -> _Score:
     return _Score(
         Agreement.NEAR if is_near else Agreement.SILENT,
         max(
-            (evidence.centring(effect, b) for b in spreads if b.kind == "interval"), default=Agreement.SILENT
+            (evidence.centring(effect, b) for b in spreads if b.form == "interval"), default=Agreement.SILENT
         ),
         bool(tests) and evidence.suits_scale(effect, tests[0]),
     )
@@ -99,22 +99,22 @@ def _score(evidence: Evidence, effect: Effect) -> _Score:
 def _readings(evidence: Evidence, effect: Effect | None, bases: Sequence[Basis]) -> list[Reading]:
     if effect and bases:
         return [Reading(effect, basis) for basis in bases]
-    statistics = [basis for basis in bases if basis.kind == "statistic"]
+    statistics = [basis for basis in bases if basis.form == "statistic"]
     if not statistics:
         raise complaints.missing(evidence.sample, effect)
     (statistic,) = statistics[0].columns
     complaints.check_tie(evidence.sample, statistic, [basis.columns[0] for basis in statistics])
-    scaled = [Reading(None, basis, statistic) for basis in bases if basis.kind in ("se", "variance")]
+    scaled = [Reading(None, basis, statistic) for basis in bases if basis.form in ("se", "variance")]
     return [*scaled, Reading(None, statistics[0])]
 
 
 def _first_reading(evidence: Evidence, readings: Sequence[Reading], bases: Sequence[Basis]) -> Reading:
-    """The best supported of the readings of the best kind."""
-    witnesses = _tests(bases), [basis for basis in bases if basis.kind == "interval"]
+    """The best supported of the readings of the best form."""
+    witnesses = _tests(bases), [basis for basis in bases if basis.form == "interval"]
     scores = {
         reading: [max(evidence.support(reading, some), Agreement.SILENT) for some in witnesses]
         for reading in readings
-        if reading.basis.kind == readings[0].basis.kind
+        if reading.basis.form == readings[0].basis.form
     }
     best = max(scores, key=scores.__getitem__)
     if max(scores[best]) < Agreement.CLOSE:
@@ -139,12 +139,12 @@ def _settle(
     near = [other for other in others if other.basis == witness and agreement == Agreement.NEAR]
     for other in confirmed or near:
         if (
-            other.basis.kind == "statistic"
+            other.basis.form == "statistic"
             and other.effect
             and evidence.shares_signs(other.effect, other.basis)
         ):
             return other
-        if other.basis.kind == "interval" and confirmed:
+        if other.basis.form == "interval" and confirmed:
             return other
     if agreement == Agreement.GROSS:
         raise complaints.conflict(evidence, first, witness)

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxposi.interfaces.results.agreement import Agreement, is_plausible
-from jaxposi.interfaces.results.choice import Choice
-from jaxposi.interfaces.results.columns import Column
-from jaxposi.interfaces.results.digits import Sizes
-from jaxposi.interfaces.results.evidence import Evidence
-from jaxposi.interfaces.results.fields import Values
-from jaxposi.interfaces.results.pvalues import has_few_decimals, sizes_of_p, z_from_log_p
-from jaxposi.interfaces.results.readings import Reading
-from jaxposi.interfaces.results.student import could_be_t, z_from_t
+from jaxposi.interfaces.inputs.agreement import Agreement, is_plausible
+from jaxposi.interfaces.inputs.choice import Choice
+from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.digits import Sizes
+from jaxposi.interfaces.inputs.evidence import Evidence
+from jaxposi.interfaces.inputs.fields import Values
+from jaxposi.interfaces.inputs.pvalues import has_few_decimals, sizes_of_p, z_from_log_p
+from jaxposi.interfaces.inputs.readings import Reading
+from jaxposi.interfaces.inputs.student import could_be_t, z_from_t
 from jaxposi.interfaces.tables.numbers import Floats
 
 _SIGNIFICANT = 1.96
@@ -57,7 +57,7 @@ class Widening:
 def find_widening(evidence: Evidence, choice: Choice, df: float | None) -> Widening | None:
     """Goes by the user's `df`, or else by the degrees of freedom with which the p-values agree."""
     verdict, column = choice.verdict, evidence.df_column
-    if choice.reading.basis.kind == "p" or df == np.inf:
+    if choice.reading.basis.form == "p" or df == np.inf:
         return None
     if df is not None:
         return Widening(f"{df:g} degrees of freedom", df)
@@ -66,7 +66,7 @@ def find_widening(evidence: Evidence, choice: Choice, df: float | None) -> Widen
         holds = (
             np.ndim(verdict.df) > 0 if is_tested else is_plausible(evidence.sample.values[column.position])
         )
-        if column.is_named or (holds and choice.reading.basis.kind != "chi_square"):
+        if column.is_named or (holds and choice.reading.basis.form != "chi_square"):
             return Widening(f"degrees of freedom from {column.name}", column)
     if not verdict.is_implied:
         return None
@@ -116,7 +116,7 @@ class ExactTest:
 
 def find_exact_test(choice: Choice, widening: Widening | None, df: float | None) -> ExactTest | None:
     basis = choice.reading.basis
-    if choice.p is None or basis.kind == "p" or df is not None or (widening and widening.p):
+    if choice.p is None or basis.form == "p" or df is not None or (widening and widening.p):
         return None
     if choice.verdict.agreement < Agreement.NEAR or (basis.columns[0].is_named and not choice.p.is_named):
         return None

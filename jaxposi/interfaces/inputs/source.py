@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from jaxposi.interfaces.results.covariates import Covariate, read_covariates, read_labels
-from jaxposi.interfaces.results.estimates import EstimateReader, Estimates
-from jaxposi.interfaces.results.notes import Note
+from jaxposi.interfaces.inputs.covariates import Covariate, read_covariates, read_labels
+from jaxposi.interfaces.inputs.estimates import EstimateReader, Estimates
+from jaxposi.interfaces.inputs.notes import Note
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats, numbers
 from jaxposi.interfaces.tables.pipeline import ahead

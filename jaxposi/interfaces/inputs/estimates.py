@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxposi.interfaces.results.choice import choose_reading
-from jaxposi.interfaces.results.columns import Column
-from jaxposi.interfaces.results.corrections import find_exact_test, find_widening
-from jaxposi.interfaces.results.evidence import Evidence
-from jaxposi.interfaces.results.fields import Fields
-from jaxposi.interfaces.results.main_test import find_main_test
-from jaxposi.interfaces.results.notes import Note
-from jaxposi.interfaces.results.pvalues import find_floor, has_few_decimals, z_from_log_p
-from jaxposi.interfaces.results.rough import Rough, RoughReader
-from jaxposi.interfaces.results.sample import Sample
+from jaxposi.interfaces.inputs.choice import choose_reading
+from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.corrections import find_exact_test, find_widening
+from jaxposi.interfaces.inputs.evidence import Evidence
+from jaxposi.interfaces.inputs.fields import Fields
+from jaxposi.interfaces.inputs.main_test import find_main_test
+from jaxposi.interfaces.inputs.notes import Note
+from jaxposi.interfaces.inputs.pvalues import find_floor, has_few_decimals, z_from_log_p
+from jaxposi.interfaces.inputs.rough import Rough, RoughReader
+from jaxposi.interfaces.inputs.sample import Sample
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats
 from jaxposi.interfaces.tables.table import Table
@@ -74,7 +74,7 @@ class EstimateReader:
 
         needed = [self._p, self._widening and self._widening.df, self._test and self._test.column]
         columns = [*self._reading.columns, *(column for column in needed if isinstance(column, Column))]
-        source = self._reading.basis.kind if self._reading.effect or self._reading.statistic else None
+        source = self._reading.basis.form if self._reading.effect or self._reading.statistic else None
         self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark, source)
 
         self._floor, self._p_tells_z, self._rough = np.nan, False, None

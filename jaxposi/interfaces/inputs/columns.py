@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxposi.interfaces.results.dialects import FALSE_FRIENDS, NAMES
+from jaxposi.interfaces.inputs.dialects import FALSE_FRIENDS, NAMES
 from jaxposi.interfaces.tables.names import find_column, plain_name
 from jaxposi.interfaces.tables.numbers import numbers, split_bounds
 

@@ -9,10 +9,10 @@ from jaxposi.inference.fitting.search import Known
 from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.survey import Survey, survey_table
-from jaxposi.interfaces.results.covariates import Covariate
-from jaxposi.interfaces.results.dialects import ALL_NAMES
-from jaxposi.interfaces.results.source import Source
-from jaxposi.interfaces.results.thresholds import find_p_thresholds
+from jaxposi.interfaces.inputs.covariates import Covariate
+from jaxposi.interfaces.inputs.dialects import ALL_NAMES
+from jaxposi.interfaces.inputs.source import Source
+from jaxposi.interfaces.inputs.thresholds import find_p_thresholds
 from jaxposi.interfaces.tables.names import find_column
 from jaxposi.interfaces.tables.reading import open_table
 
@@ -59,8 +59,8 @@ def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[S
             if isinstance(value, str):
                 thresholds = find_column(table.columns, value, option)
         found = [
-            Covariate(name, find_column(table.columns, name, "--covariate"), kind)
-            for name, kind in covariates
+            Covariate(name, find_column(table.columns, name, "--covariate"), is_numeric)
+            for name, is_numeric in covariates
         ]
         best_of = getattr(arguments, "best_of", None)
         groups = None if best_of is None else find_column(table.columns, best_of, "--best-of")

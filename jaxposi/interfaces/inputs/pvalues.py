@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri_exp
 
-from jaxposi.interfaces.results.digits import Sizes, rounding
+from jaxposi.interfaces.inputs.digits import Sizes, rounding
 from jaxposi.interfaces.tables.numbers import Floats
 
 _UNDERFLOW = np.log(1e-300)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from jaxposi.interfaces.results.columns import Column, beside
-from jaxposi.interfaces.results.dialects import MAIN_TESTS, TEST_COLUMNS
+from jaxposi.interfaces.inputs.columns import Column, beside
+from jaxposi.interfaces.inputs.dialects import MAIN_TESTS, TEST_COLUMNS
 from jaxposi.interfaces.tables.names import listed
 
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from jaxposi.interfaces.results.columns import Column
-from jaxposi.interfaces.results.fields import Fields
-from jaxposi.interfaces.results.pvalues import z_from_log_p
-from jaxposi.interfaces.results.readings import Effect
+from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.fields import Fields
+from jaxposi.interfaces.inputs.pvalues import z_from_log_p
+from jaxposi.interfaces.inputs.readings import Effect
 from jaxposi.interfaces.tables.numbers import Floats, half_digit, split_bounds
 from jaxposi.interfaces.tables.table import Table
 

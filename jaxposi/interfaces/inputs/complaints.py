@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxposi.interfaces.results.columns import Column, beside, role_of
-from jaxposi.interfaces.results.dialects import SHRINKABLE, SHRUNK
-from jaxposi.interfaces.results.evidence import Evidence
-from jaxposi.interfaces.results.readings import Basis, Effect, Reading
-from jaxposi.interfaces.results.sample import Sample
+from jaxposi.interfaces.inputs.columns import Column, beside, role_of
+from jaxposi.interfaces.inputs.dialects import SHRINKABLE, SHRUNK
+from jaxposi.interfaces.inputs.evidence import Evidence
+from jaxposi.interfaces.inputs.readings import Basis, Effect, Reading
+from jaxposi.interfaces.inputs.sample import Sample
 from jaxposi.interfaces.tables.names import listed
 
 _UNSHRUNK = "Supply the unshrunk estimates and their errors (in DESeq2, from results() and not lfcShrink())"
@@ -46,7 +46,7 @@ def check_unshrunk(evidence: Evidence, reading: Reading, bases: Sequence[Basis])
     if estimate.position in beside(names, SHRUNK):
         raise ValueError(f"the estimates in {estimate.name!r} are already shrunk. {_UNSHRUNK}")
     witness, _ = evidence.witness(reading, bases)
-    is_wald = not any(basis.kind == "chi_square" for basis in bases)
+    is_wald = not any(basis.form == "chi_square" for basis in bases)
     is_shrinkable = is_wald and estimate.position in beside(names, SHRINKABLE)
     if is_shrinkable and witness and evidence.falls_short(reading, witness):
         raise shrunk(evidence, reading, witness)

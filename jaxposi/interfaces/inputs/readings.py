@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.interfaces.results.columns import Column
-from jaxposi.interfaces.results.digits import Sizes, rounding
-from jaxposi.interfaces.results.fields import Values
-from jaxposi.interfaces.results.pvalues import sizes_of_p, z_from_log_p
-from jaxposi.interfaces.results.student import critical_value
+from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.digits import Sizes, rounding
+from jaxposi.interfaces.inputs.fields import Values
+from jaxposi.interfaces.inputs.pvalues import sizes_of_p, z_from_log_p
+from jaxposi.interfaces.inputs.student import critical_value
 from jaxposi.interfaces.tables.numbers import Floats
 
-KINDS = ("se", "variance", "statistic", "interval", "chi_square", "p")
+FORMS = ("se", "variance", "statistic", "interval", "chi_square", "p")
 """What can give a standard error, best first."""
 
 
@@ -34,14 +34,14 @@ class Effect(NamedTuple):
 class Basis(NamedTuple):
     """The columns that give the standard error, and whether they are on a ratio's scale."""
 
-    kind: str
+    form: str
     columns: tuple[Column, ...]
     of_ratio: bool = False
 
     @property
     def is_spread(self) -> bool:
         """Whether it is in the estimate's units. If not, it states z by itself."""
-        return self.kind in ("se", "variance", "interval")
+        return self.form in ("se", "variance", "interval")
 
     @property
     def option(self) -> str:
@@ -69,26 +69,26 @@ class Reading:
 
     def apply(self, values: Values, df: Floats | float = np.inf) -> tuple[Floats, Floats]:
         """b and se. An interval is taken for a t interval with `df` degrees of freedom."""
-        kind, numbers = self.basis.kind, [values[column.position] for column in self.basis.columns]
+        form, numbers = self.basis.form, [values[column.position] for column in self.basis.columns]
         if not self.basis.is_spread:
             z = self._stated_z(values)
             if self.effect is None:
                 return z, np.ones_like(z)
             return (b := self.effect.estimates(values)), abs(b / z)
-        if kind == "interval":
+        if form == "interval":
             lower, upper = np.log(numbers) if self.basis.of_ratio else numbers
             se = (upper - lower) / (2 * critical_value(df))
         else:
-            se = np.sqrt(numbers[0]) if kind == "variance" else numbers[0]
+            se = np.sqrt(numbers[0]) if form == "variance" else numbers[0]
         if self.effect is None:
             return values[self.columns[0].position] * se, se
-        if self.basis.of_ratio and kind != "interval":
+        if self.basis.of_ratio and form != "interval":
             se = se / values[self.effect.column.position]
         return self.effect.estimates(values), se
 
     def sizes(self, values: Values) -> Sizes:
         """|z|, with its range over every way of rounding the numbers."""
-        if self.basis.kind == "p":
+        if self.basis.form == "p":
             (column,) = self.basis.columns
             return sizes_of_p(values[column.position], is_log=column.role == "log10p")
         columns = self.columns if self.basis.is_spread else self.basis.columns
@@ -100,7 +100,7 @@ class Reading:
         return Sizes(abs(self._z(values)), least, np.where(is_open, np.inf, abs(corners).max(0)))
 
     def describe(self) -> list[str]:
-        kind, effect = self.basis.kind, self.effect
+        form, effect = self.basis.form, self.effect
         if effect is None and self.statistic is None:
             return [
                 f"The table has no effect sizes, so the estimate is {self.basis} and its standard error 1."
@@ -109,8 +109,8 @@ class Reading:
             "se": f"{self.basis}",
             "variance": f"the square root of {self.basis}",
             "interval": f"from the 95% interval {self.basis}",
-        }.get(kind, f"from the estimate and {self.basis}")
-        if effect and self.basis.of_ratio and kind != "interval":
+        }.get(form, f"from the estimate and {self.basis}")
+        if effect and self.basis.of_ratio and form != "interval":
             se += f" / {effect.column.name}"
         estimate = effect or f"{self.columns[0].name} times the standard error"
         scale = ["The results are on the log scale."] if effect and effect.is_ratio else []
@@ -124,9 +124,9 @@ class Reading:
 
     def _stated_z(self, values: Values) -> Floats:
         number = values[self.basis.columns[0].position]
-        if self.basis.kind == "p":
+        if self.basis.form == "p":
             return z_from_log_p(number)
-        return np.sqrt(number) if self.basis.kind == "chi_square" else number
+        return np.sqrt(number) if self.basis.form == "chi_square" else number
 
 
 def offsets(effect: Effect, interval: Basis, values: Values) -> Floats:

@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from jaxposi.interfaces.results.agreement import is_joint_test
-from jaxposi.interfaces.results.columns import Column, find_candidates
-from jaxposi.interfaces.results.dialects import NAMES
-from jaxposi.interfaces.results.fields import Fields
-from jaxposi.interfaces.results.readings import KINDS, Basis, Effect, offsets
+from jaxposi.interfaces.inputs.agreement import is_joint_test
+from jaxposi.interfaces.inputs.columns import Column, find_candidates
+from jaxposi.interfaces.inputs.dialects import NAMES
+from jaxposi.interfaces.inputs.fields import Fields
+from jaxposi.interfaces.inputs.readings import FORMS, Basis, Effect, offsets
 from jaxposi.interfaces.tables.numbers import find_decimal_mark
 
 _ROWS = 1000
@@ -83,7 +83,7 @@ class Sample:
             ]
             bases += holding or intervals[: ends[0].is_named]
         bases = [b for b in bases if b.columns[0].is_named or b.columns[0] not in self.joint_tests]
-        return sorted(bases, key=lambda basis: KINDS.index(basis.kind))
+        return sorted(bases, key=lambda basis: FORMS.index(basis.form))
 
     def _on_each_scale(self, columns: Sequence[Column]) -> Iterator[Effect]:
         """Negative numbers show that a column holds no ratios, whatever its name."""

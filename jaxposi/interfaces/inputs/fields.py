@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from jaxposi.interfaces.results.columns import Column
+from jaxposi.interfaces.inputs.columns import Column
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import Floats, logarithms, numbers
 
@@ -21,7 +21,7 @@ class Fields:
     Attributes:
         columns: The columns.
         decimal_mark: The point or the comma, if the cells show which.
-        source: The kind of column that gives the standard error, once that is settled. It stays None
+        source: The form of column that gives the standard error, once that is settled. It stays None
             if the table has only a test statistic, which then stands for the estimate.
     """
 

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from jaxposi.interfaces.results.agreement import MANY_ROWS, Agreement, Verdict, compare, compare_with_p
-from jaxposi.interfaces.results.pvalues import find_floor, sizes_of_one_sided_p
-from jaxposi.interfaces.results.readings import Basis, Effect, Reading, offsets
-from jaxposi.interfaces.results.sample import Sample
+from jaxposi.interfaces.inputs.agreement import MANY_ROWS, Agreement, Verdict, compare, compare_with_p
+from jaxposi.interfaces.inputs.pvalues import find_floor, sizes_of_one_sided_p
+from jaxposi.interfaces.inputs.readings import Basis, Effect, Reading, offsets
+from jaxposi.interfaces.inputs.sample import Sample
 
 
 class Evidence:
@@ -29,8 +29,8 @@ class Evidence:
 
     def witness(self, reading: Reading, bases: Sequence[Basis]) -> tuple[Basis | None, Verdict]:
         """The p-value that agrees best with a reading, or failing that a statistic, or else an interval."""
-        for kinds in ("p",), ("statistic", "chi_square"), ("interval",):
-            if found := [basis for basis in bases if basis.kind in kinds and _can_witness(basis, reading)]:
+        for forms in ("p",), ("statistic", "chi_square"), ("interval",):
+            if found := [basis for basis in bases if basis.form in forms and _can_witness(basis, reading)]:
                 best = max(found, key=lambda basis: self.verdict(reading, basis).agreement)
                 return best, self.verdict(reading, best)
         return None, Verdict(Agreement.SILENT)
@@ -40,21 +40,21 @@ class Evidence:
         bases = self.sample.bases(effect)
 
         def standing(basis: Basis) -> Agreement:
-            by_p = [self.verdict(Reading(effect, basis), p) for p in bases if p.kind == "p"]
+            by_p = [self.verdict(Reading(effect, basis), p) for p in bases if p.form == "p"]
             by_spread = [self.verdict(Reading(effect, b), basis) for b in bases if effect and b.is_spread]
             return max((verdict.agreement for verdict in by_p + by_spread), default=Agreement.SILENT)
 
         def is_credible(basis: Basis) -> bool:
             column = basis.columns[0]
-            if basis.kind not in ("statistic", "chi_square") or self.sample.is_signed(column):
+            if basis.form not in ("statistic", "chi_square") or self.sample.is_signed(column):
                 return True
             best = max((b for b in bases if b.columns == basis.columns), key=standing)
             if standing(best) >= Agreement.CLOSE or column.is_named:
-                return basis == best if standing(best) >= Agreement.CLOSE else basis.kind == column.role
+                return basis == best if standing(best) >= Agreement.CLOSE else basis.form == column.role
             # A z that is never negative, beside estimates that are, needs something to speak for it.
             lacks_signs = effect and column.role == "statistic" and (effect.estimates(self._values) < 0).any()
             needed = Agreement.NEAR if lacks_signs else Agreement.SILENT
-            return basis == best and basis.kind == column.role and standing(basis) >= needed
+            return basis == best and basis.form == column.role and standing(basis) >= needed
 
         return list(filter(is_credible, bases))
 
@@ -82,7 +82,7 @@ class Evidence:
 
     def suits_scale(self, effect: Effect, test: Basis) -> bool:
         """Whether a test alone points to this scale: by its signs, or else by how evenly se comes out."""
-        if test.kind == "statistic" and self.sample.is_signed(test.columns[0]):
+        if test.form == "statistic" and self.sample.is_signed(test.columns[0]):
             return self.shares_signs(effect, test)
         printed, size = self._values[effect.column.position], self.sizes(Reading(None, test)).value
         is_ratio = effect.column.role == "ratio" and not self.sample.is_signed(effect.column)
@@ -95,11 +95,11 @@ class Evidence:
 
     def _verdict(self, reading: Reading, witness: Basis) -> Verdict:
         ours, theirs = self.sizes(reading), self.sizes(Reading(reading.effect, witness))
-        if witness.kind != "p":
+        if witness.form != "p":
             agreement = compare(ours, theirs)
-            is_narrow = witness.kind == "interval" and agreement == Agreement.SHRUNK  # a level below 95%
+            is_narrow = witness.form == "interval" and agreement == Agreement.SHRUNK  # a level below 95%
             return Verdict(Agreement.NEAR if is_narrow else agreement)
-        log_p, is_interval = self._values[witness.columns[0].position], reading.basis.kind == "interval"
+        log_p, is_interval = self._values[witness.columns[0].position], reading.basis.form == "interval"
         is_floor = log_p == find_floor(log_p, ours.value)
         theirs = theirs._replace(most=np.where(is_floor, np.inf, theirs.most))
         verdict = compare_with_p(ours, theirs, self._df, is_interval=is_interval)
@@ -112,4 +112,4 @@ class Evidence:
 
 def _can_witness(witness: Basis, reading: Reading) -> bool:
     is_own = witness.columns[0] in reading.columns
-    return not is_own and reading.basis.kind != "p" and bool(reading.effect or not witness.is_spread)
+    return not is_own and reading.basis.form != "p" and bool(reading.effect or not witness.is_spread)

@@ -1,0 +1,23 @@
+"""Columns of results, aligned for a terminal."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+
+def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str:
+    """A line of headings and a line for each row. Floats get four digits, and text stands as it is.
+
+    The first `left` columns are aligned to the left, and the others to the right.
+
+    >>> print(text_table({"term": ["age", "height"], "estimate": [1 / 3, -12.0]}, left=1))
+    term    estimate
+    age       0.3333
+    height       -12
+    """
+    aligned = []
+    for position, (heading, values) in enumerate(columns.items()):
+        cells = [heading, *(f"{x:.4g}" if isinstance(x, float | np.floating) else str(x) for x in values)]
+        width = max(map(len, cells))
+        aligned.append([cell.ljust(width) if position < left else cell.rjust(width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*aligned, strict=True))
