@@ -8,6 +8,7 @@ from references import prior_named
 from scipy import stats
 
 import jaxposi as jp
+from jaxposi.numerics.tail_quantile import truncated_quantile
 
 SPARSE = prior_named("sparse")
 
@@ -88,3 +89,13 @@ def test_truncated_likelihood_in_a_blackjax_model():
 
     draws = jax.lax.scan(step, sampler.init(jnp.zeros(())), jax.random.split(jax.random.key(0), 20000))[1]
     assert (draws.mean(), draws.std()) == pytest.approx((0.0903286, 0.8440089), abs=0.025)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(-1e18, -30), (-1e18, 0.5), (-0.2, 0.1), (-9, 1e18), (8, 8.5)])
+def test_truncated_quantiles_keep_their_digits_in_both_tails(lower, upper):
+    scores = np.linspace(-6, 6, 13)
+    below, above = stats.norm.cdf(scores), stats.norm.sf(scores)
+    law = stats.truncnorm(max(lower, -50), min(upper, 50))
+    arguments = (np.full(13, x, np.float32) for x in (below, above, lower, upper))
+    found = truncated_quantile(*map(jax.numpy.asarray, arguments), True)
+    np.testing.assert_allclose(found, np.where(scores < 0, law.ppf(below), law.isf(above)), atol=1e-5)

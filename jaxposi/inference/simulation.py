@@ -16,9 +16,9 @@ from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Between, Rule, as_rule
 from jaxposi.numerics import normal
 from jaxposi.numerics.precision import Array, broadcast_shape, by_precision
-from jaxposi.numerics.roots import find_root
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
+from jaxposi.numerics.tail_quantile import truncated_quantile
 
 
 class _Draw(NamedTuple):
@@ -93,23 +93,8 @@ class _Estimate(RowJob):
 
     def core(self, rows: tuple[_Draw, Array], shared: Any) -> tuple[Array, Array]:
         draw, t = rows
-        (lower, upper), from_top = draw.interval(), draw.score > 0
-        log_wanted = normal.log_tail(jnp.abs(draw.score)) + normal.log_region(t, lower, upper, True)
-
-        def excess(z: Array) -> tuple[Array, Array]:
-            log_part = normal.log_region(
-                t, jnp.where(from_top, z, lower), jnp.where(from_top, upper, z), True
-            )
-            slope = jnp.exp(-((z - t) ** 2) / 2 - normal.LOG_SQRT_2PI - log_part)
-            return jnp.where(from_top, log_wanted - log_part, log_part - log_wanted), slope
-
-        scale = jnp.minimum(1 / (1 + jnp.abs(jnp.clip(t, lower, upper) - t)), (upper - lower) / 2)
-        # A draw close to a bound starts from where the density at the bound would put it.
-        end = jnp.where(from_top, upper, lower)
-        inset = jnp.exp(log_wanted + (end - t) ** 2 / 2 + normal.LOG_SQRT_2PI)
-        start = jnp.clip(t + draw.score, lower + scale, upper - scale)
-        start = jnp.where(inset < scale, end + jnp.where(from_top, -inset, inset), start)
-        z = find_root(excess, start, scale, lower, upper)
+        (lower, upper), shares = draw.interval(), (normal.tail(-draw.score), normal.tail(draw.score))
+        z = t + truncated_quantile(*shares, lower - t, upper - t, True)
         usable = draw.rule.is_valid() & ~draw.rule.selects_nothing() & (draw.se > 0) & jnp.isfinite(draw.se)
         # Rounding must not carry b / se back across the bound.
         margin = 4 * jnp.finfo(z.dtype).eps * jnp.abs(z)

@@ -16,25 +16,12 @@ from jax import lax
 from jaxposi.inference.regression import propagation
 from jaxposi.inference.regression.compilation import quick_jit
 from jaxposi.inference.regression.constraints import Constraints, Faces
-from jaxposi.numerics.normal import log_region, log_tail
+from jaxposi.numerics.normal import log_region
 from jaxposi.numerics.precision import Array
-from jaxposi.numerics.tail_quantile import tail_quantile
+from jaxposi.numerics.tail_quantile import truncated_quantile
 
 # For each guide. The error grows with the number of statistics, and so do the paths, within this range.
 _FEWEST_PATHS, _MOST_PATHS = 8, 24
-
-
-def _truncated_draw(uniform: Array, lower: Array, upper: Array, inside: Array) -> Array:
-    """A standard normal within an interval, or outside it."""
-    is_left = lower + upper < 0
-    near, far = jnp.where(is_left, -upper, lower), jnp.where(is_left, -lower, upper)
-    log_near, log_far = log_tail(jnp.stack([jnp.where(inside, near, -near), far]))
-    odds = jnp.exp(log_far - log_near)
-    share = uniform * (1 + odds)
-    takes_far = share > 1
-    outside = jnp.where(takes_far, share - 1, share)
-    draw = tail_quantile(log_near + jnp.log(jnp.where(inside, odds + uniform * (1 - odds), outside)))
-    return jnp.where(is_left == (inside | takes_far), -draw, draw)
 
 
 class _Guides(NamedTuple):
@@ -88,7 +75,7 @@ def _log_path_weights(uniforms: Array, guides: _Guides) -> Array:
         lower, upper, centre, spread, within = (
             jnp.where(is_own, x, 0).sum(0) for x in (lower, upper, centre, spread, inside)
         )
-        value = centre + spread * _truncated_draw(uniforms[j], lower, upper, within > 0)
+        value = centre + spread * truncated_quantile(uniforms[j], 1 - uniforms[j], lower, upper, within > 0)
         # A guide that could not have drawn this path has no share in it.
         strays = inside & ~is_own & ((value < first) | (value > last))
         return innovations.at[:, j].set((value - mean) / own), jnp.where(strays, jnp.inf, log_weights)
@@ -121,7 +108,7 @@ def _log_cone_weights(uniforms: Array, q: propagation.Gaussian, faces: Faces, si
         log_weights += log_region(jnp.zeros_like(lower), lower, upper, inside)
         log_weights -= propagation.log_site_mass(centre, variance, *site)
         log_weights -= jnp.sum((pull - stiffness * rest / 2) * rest, 0)
-        value = centre + spread * _truncated_draw(uniforms[j], lower, upper, inside)
+        value = centre + spread * truncated_quantile(uniforms[j], 1 - uniforms[j], lower, upper, inside)
         return innovations.at[j].set((value - mean) / own), values.at[j].set(value), log_weights
 
     start = jnp.zeros_like(uniforms), jnp.zeros_like(uniforms), jnp.full(uniforms.shape[1], q.log_mass)
