@@ -10,7 +10,9 @@ from scipy.special import ndtr, softmax
 import jaxposi as jp
 from jaxposi.inference.posteriors.bulk import moments
 from jaxposi.model.rules import as_rule
-from jaxposi.numerics.rows import tiles
+from jaxposi.numerics.rows import host, tiles
+from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.mapping import map_rows
 
 N = 2**18 + 77
 RNG = np.random.default_rng(0)
@@ -25,8 +27,6 @@ SOME = np.concatenate([np.arange(200), N - 1 - np.arange(200), RNG.integers(N, s
 @pytest.fixture
 def coverage(monkeypatch):
     """The share of rows that tables answered, so that no test passes by falling back."""
-    from jaxposi.numerics.rows import host
-
     shares, original = [], host._from_table
 
     def counting(*arguments):
@@ -88,7 +88,7 @@ def test_everything_per_row(coverage):
 def served_errors(monkeypatch, b, rule, prior, se, kind="fixed"):
     """On a sample of the rows, the errors of those that the shared nodes serve, and NaN for the rest."""
     with monkeypatch.context() as patch:
-        patch.setattr(moments, "map_rows", lambda job, row, prior: (np.nan * row.b * row.se,) * 2)
+        patch.setattr(host, "_fill_in", lambda *_: None)
         mean, var = jp.posterior(b, rule, prior, se, kind=kind).moments()
     chosen = np.unravel_index(np.arange(0, mean.size, mean.size // 40), mean.shape)
     b, rule, se, mean, var = jax.tree.map(
@@ -219,3 +219,25 @@ def test_tiles_cover_any_broadcast(as_array):
     )
     chance = jp.selection_probability(as_array(beta), cuts, se)
     np.testing.assert_allclose(chance, ndtr(beta / se - cuts) + ndtr(-beta / se - cuts), rtol=1e-5)
+
+
+class Product(RowJob):
+    """In bulk it gives minus the product, so a result's sign shows which way it came."""
+
+    def core(self, rows, shared):
+        return rows[0] * rows[1]
+
+    def in_bulk(self, rows, shared):
+        return -rows[0] * rows[1], rows[0] * rows[1] > shared
+
+    def fanout(self, shared):
+        return 512
+
+
+def test_the_core_works_out_just_the_rows_that_bulk_leaves():
+    x, y, limits = np.arange(1.0, 38)[:, None], np.arange(1.0, 6), np.array([0.0, 60, 184, 200])
+    expected = np.where(x * y > limits[:, None, None], x * y, -x * y)
+    np.testing.assert_array_equal([map_rows(Product(), (x, y), limit) for limit in limits], expected)
+    np.testing.assert_array_equal(
+        jax.vmap(lambda limit: map_rows(Product(), (x, y), limit))(limits), expected
+    )

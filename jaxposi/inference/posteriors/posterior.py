@@ -14,7 +14,6 @@ from jaxposi.inference.frames import data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
-from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes, suits_shared_nodes
 from jaxposi.inference.posteriors.lists import running_mean
 from jaxposi.inference.posteriors.mode import Mode
 from jaxposi.inference.posteriors.ranks import rank_probability
@@ -247,11 +246,7 @@ class Posterior(Pytree):
         row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
         if uses_jax(self.selection) and not uses_jax((row, self.prior)):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
-        job = summary(is_fixed, self.integrator)
-        if isinstance(job, summaries.MeanAndVariance) and suits_shared_nodes(job, row, self.prior):
-            results = moments_on_shared_nodes(job, row, self.prior.without_draws())
-        else:
-            results = map_with_prior(job, row, self.prior)
+        results = map_with_prior(summary(is_fixed, self.integrator), row, self.prior)
         return (
             results if is_fixed else jax.tree.map(lambda leaf: self._across_selection(leaf, shape), results)
         )

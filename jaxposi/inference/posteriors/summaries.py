@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxposi.inference.kernel.integrators import Grid
 from jaxposi.inference.kernel.tilted import Tilted
+from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
@@ -29,6 +30,9 @@ def _is_symmetric(row: Row) -> bool:
 
 class MeanAndVariance(Summary):
     """The core's mean has the sign of b taken out, so that a symmetric problem needs half the table."""
+
+    def in_bulk(self, rows: Row, shared: Prior) -> tuple[Any, Array] | None:
+        return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, rows, shared)
 
     def _outward(self, row: Row) -> Array:
         return jnp.where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1

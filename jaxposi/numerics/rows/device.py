@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.numerics.batches import one_at_a_time
+from jaxposi.numerics.batches import any_in_batch, one_at_a_time
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
@@ -19,9 +20,33 @@ from jaxposi.numerics.rows.tiles import WORD
 
 def _nth_true(words: Array, running: Array, ranks: Array) -> Array:
     """The positions of the set bits with these ranks. Packed bits make the search 32 times shorter."""
-    word = jnp.searchsorted(running, ranks, side="right")
+    word = jnp.searchsorted(running, ranks, side="right").astype(ranks.dtype)
     at_or_above = lax.population_count(words[word][:, None] >> jnp.arange(1, WORD, dtype=jnp.uint32))
-    return word * WORD + (at_or_above >= (running[word] - ranks).astype(jnp.uint32)[:, None]).sum(1)
+    return word * WORD + (at_or_above >= (running[word] - ranks)[:, None]).sum(1, dtype=ranks.dtype)
+
+
+def _fill_in(
+    job: RowJob, results: Any, missing: Array, pick: Callable[[Array], Any], shared: Any, batch: int
+) -> Any:
+    """Replaces the missing rows of flat results by the core's. `pick` gives the rows at some positions."""
+    size, index = len(missing), tiles.index_type(len(missing) + WORD)
+    bits = jnp.pad(missing, (0, -size % WORD)).reshape(-1, WORD).astype(jnp.uint32)
+    words = (bits << jnp.arange(WORD, dtype=jnp.uint32)).sum(1, dtype=jnp.uint32)
+    running = jnp.cumsum(lax.population_count(words), dtype=index)
+    few = min(size, max(1, batch // 4))
+
+    def patch(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        done, results = state
+        # The last step is filled up with repeats. Under vmap, a member with no missing row stores nothing.
+        ranks = jnp.minimum(done + jnp.arange(few, dtype=index), jnp.maximum(running[-1], 1) - 1)
+        chosen = jnp.minimum(_nth_true(words, running, ranks), index(size - 1))
+        exact = run_direct(job, pick(chosen), shared, few)
+        places = jnp.where(done < running[-1], chosen, index(size))
+        return done + few, jax.tree.map(
+            lambda old, new: old.at[..., places].set(new, mode="drop"), results, exact
+        )
+
+    return lax.while_loop(lambda state: any_in_batch(state[0] < running[-1]), patch, (index(0), results))[1]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -30,18 +55,11 @@ def run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, shar
     if table is None:
         return run_direct(job, rows, shared, plan.tile)
     results, missing = tiles.run_from_table(job, plan, table, rows, shared)
-    bits = missing.reshape(-1, WORD).astype(jnp.uint32) << jnp.arange(WORD, dtype=jnp.uint32)
-    words = bits.sum(1, dtype=jnp.uint32)
-    running = jnp.cumsum(lax.population_count(words), dtype=jnp.int32)
-    few = max(1, plan.batch // 4)
+    return _fill_in(job, results, missing, functools.partial(_pick, rows, (plan.tile,)), shared, plan.batch)
 
-    def patch(step: Array, results: Any) -> Any:
-        ranks = jnp.minimum(step * few + jnp.arange(few, dtype=jnp.int32), running[-1] - 1)
-        chosen = _nth_true(words, running, ranks)
-        exact = run_direct(job, tiles.select_rows(rows, lambda leaf: leaf[chosen]), shared, few)
-        return jax.tree.map(lambda old, new: old.at[..., chosen].set(new), results, exact)
 
-    return lax.fori_loop(jnp.int32(0), (running[-1] + few - 1) // few, patch, results)
+def _pick(rows: Any, shape: tuple[int, ...], index: Array) -> Any:
+    return jax.tree.map(lambda leaf: _take(leaf, shape, index), rows)
 
 
 def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
@@ -82,7 +100,7 @@ class Tiling(NamedTuple):
         if not self.plan.sample:
             return None
         chosen = jnp.asarray(tiles.sample_rows(self.plan, self.size).astype(tiles.index_type(self.size)))
-        sample = jax.tree.map(lambda leaf: _take(leaf, self.shape, chosen), rows)
+        sample = _pick(rows, self.shape, chosen)
         return tiles.prepare_table(self.job, self.plan, sample, shared, float(self.size))
 
     def read(self, rows: Any, start: Array) -> Any:
@@ -100,6 +118,10 @@ class Tiling(NamedTuple):
 def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
     tiling = Tiling.of(job, rows, shared)
     plan, size = tiling.plan, tiling.size
+    if size and (bulk := job.in_bulk(rows, shared)) is not None:
+        results, missing = tiles.flatten_rows(bulk, tiling.shape)
+        pick = functools.partial(_pick, rows, tiling.shape)
+        return tiling.unflatten(_fill_in(job, results, missing, pick, shared, plan.batch))
     if size == plan.tile and not plan.sample:
         flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, tiling.shape).ravel(), rows)
         return tiling.unflatten(run_direct(job, flat, shared, size))

@@ -1,6 +1,7 @@
 """Runs a job over NumPy arrays. Tiles have a few fixed sizes, so a new length does not recompile."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -61,27 +62,45 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
     results, missing = fill_by_tiles(
         run, size, plan.tile, overlap=misalignment(max(jax.tree.leaves(rows), key=np.size))
     )
-    for start in range(0, size, _ROWS_BETWEEN_PATCHES):
+    return _fill_in(
+        results,
+        missing,
+        lambda rest, size: _map_direct(job, rest, shared, (size,), plan.batch, is_few=False),
+        rows,
+        shape,
+    )
+
+
+def _fill_in(
+    results: Any, missing: np.ndarray, run: Callable[[Any, int], Any], rows: Any, shape: tuple[int, ...]
+) -> Any:
+    """Overwrites the missing rows of flat results with those of `run(rows, size)`."""
+    for start in range(0, len(missing), _ROWS_BETWEEN_PATCHES):
         chosen = start + np.flatnonzero(missing[start : start + _ROWS_BETWEEN_PATCHES])
         if chosen.size:
-            exact = _map_direct(
-                job, pick_rows(rows, shape, chosen), shared, chosen.shape, plan.batch, is_few=False
-            )
+            exact = run(pick_rows(rows, shape, chosen), chosen.size)
             for result, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(exact), strict=True):
                 result[..., chosen] = leaf
     return results
 
 
-def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
+def _map_rows(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
     size = math.prod(shape)
-    rows, shared = jax.tree.map(np.asarray, rows), to_working(shared, np.dtype(float))
-    if size == 0:
-        like = map_on_host(job, jax.tree.map(lambda _: np.nan, rows), shared, ())
-        return jax.tree.map(lambda leaf: np.empty((*np.shape(leaf), *shape)), like)
     plan = tiles.make_plan(job, rows, shared, size)
     if plan.sample:
-        results = _map_tabulated(job, rows, shared, shape, plan)
+        return _map_tabulated(job, rows, shared, shape, plan)
+    is_few = size <= plan.batch // 4 and host_device().platform == "cpu"
+    return _map_direct(job, rows, shared, shape, plan.batch, is_few=is_few)
+
+
+def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
+    rows, shared = jax.tree.map(np.asarray, rows), to_working(shared, np.dtype(float))
+    if math.prod(shape) == 0:
+        like = map_on_host(job, jax.tree.map(lambda _: np.nan, rows), shared, ())
+        return jax.tree.map(lambda leaf: np.empty((*np.shape(leaf), *shape)), like)
+    if (bulk := job.in_bulk(rows, shared)) is None:
+        results = _map_rows(job, rows, shared, shape)
     else:
-        is_few = size <= plan.batch // 4 and host_device().platform == "cpu"
-        results = _map_direct(job, rows, shared, shape, plan.batch, is_few=is_few)
+        results, missing = tiles.flatten_rows(bulk, shape)
+        _fill_in(results, missing, lambda rest, size: _map_rows(job, rest, shared, (size,)), rows, shape)
     return jax.tree.map(lambda leaf: leaf.reshape((*leaf.shape[:-1], *shape))[()], results)

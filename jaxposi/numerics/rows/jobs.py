@@ -27,6 +27,14 @@ class RowJob:
         """The cheap part, from the core's values to the results."""
         return values
 
+    def in_bulk(self, rows: Any, shared: Any) -> tuple[Any, Array] | None:
+        """A quicker way to the results of most rows at once, or None if the job has none for this input.
+
+        The leaves of `rows` are not broadcast. It gives the results and a mask of the rows that it
+        leaves to `core`, both in the broadcast shape. It is never differentiated.
+        """
+        return None
+
     def cost(self, shared: Any) -> float:
         """Roughly how many nanoseconds the core takes a row. A table is built when that adds up."""
         return 0.0

@@ -90,6 +90,11 @@ def fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
     return lax.fori_loop(index(0), index(-(-size // step)), store, empty)
 
 
+def flatten_rows(results: Any, shape: tuple[int, ...]) -> Any:
+    """Results whose last axes have this shape, with one axis in their place."""
+    return jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[: leaf.ndim - len(shape)], -1), results)
+
+
 def select_rows(rows: Any, choose: Callable[[Array], Array]) -> Any:
     return jax.tree.map(lambda leaf: choose(leaf) if leaf.ndim else leaf, rows)
 

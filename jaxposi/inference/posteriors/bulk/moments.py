@@ -12,12 +12,10 @@ from jaxposi.inference.kernel.shared_nodes import can_share
 from jaxposi.inference.kernel.tilted import has_closed_form
 from jaxposi.inference.posteriors.bulk.sweep import sweep_moments
 from jaxposi.inference.posteriors.bulk.table import Table, build_table, look_up
-from jaxposi.inference.posteriors.summaries import MeanAndVariance
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array, broadcast_shape, eager_float64, runs_on_numpy, to_working
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
-from jaxposi.numerics.rows.mapping import map_rows
 from jaxposi.numerics.rows.tiles import fill_in_steps, select_rows
 from jaxposi.numerics.threads import numpy_as_engine
 
@@ -128,41 +126,31 @@ def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...]) -> Moments | None:
     return mean, var
 
 
-def _on_shared_nodes(job: MeanAndVariance, row: Row, prior: Prior, retries: int) -> Moments:
+def _on_shared_nodes(row: Row, prior: Prior, retries: int) -> tuple[Moments, np.ndarray] | None:
     shape = broadcast_shape(row=row)
     by_se = row.se.size > 1 and prior.units == "effect"
     is_table = by_se + _varies(row.rule) <= 1
     found = _by_table(row, prior, shape, by_se) if is_table else _by_sweep(row, prior, shape)
     if found is None:
-        return map_rows(job, row, prior)
+        return None
     mean, var = (result.reshape(shape) for result in found)
     if (missing := np.isnan(mean)).any():
-        chosen = np.flatnonzero(missing & row.is_usable())
-        if len(chosen):
-            rest = pick_rows(row, shape, chosen)
-            # Rows beyond a sample's range get a table of their own, which needs no compiling.
-            is_retried = retries and is_table and math.prod(shape) > _SAMPLE and len(chosen) > 1
-            exact = (
-                _on_shared_nodes(job, rest, prior, retries - 1) if is_retried else map_rows(job, rest, prior)
-            )
-            mean.flat[chosen], var.flat[chosen] = exact
-    return mean, var
+        missing &= row.is_usable()
+        chosen = np.flatnonzero(missing)
+        # Rows beyond a sample's range get a table of their own, which needs no compiling.
+        is_retried = retries and is_table and math.prod(shape) > _SAMPLE and len(chosen) > 1
+        if is_retried and (rest := _on_shared_nodes(pick_rows(row, shape, chosen), prior, retries - 1)):
+            (mean.flat[chosen], var.flat[chosen]), missing.flat[chosen] = rest
+    return (mean, var), missing
 
 
-def suits_shared_nodes(job: MeanAndVariance, row: Row, prior: Prior) -> bool:
-    return (
+def moments_on_shared_nodes(is_adjusted: bool, row: Row, prior: Prior) -> tuple[Moments, np.ndarray] | None:
+    """The means and variances, and which rows they are missing for; or None if shared nodes do not suit."""
+    suits = (
         math.prod(broadcast_shape(row=row)) >= _FEWEST_ROWS
-        and job.integrator is None
         and runs_on_numpy((row, prior))
         and can_share(prior)
-        and not has_closed_form(prior, job.is_adjusted, None)
-        and not any(map(np.ndim, prior.row_parameters()))
+        and not has_closed_form(prior, is_adjusted, None)
     )
-
-
-def moments_on_shared_nodes(job: MeanAndVariance, row: Row, prior: Prior) -> Moments:
-    """What `map_rows` gives for the job, to the promised accuracy, for inputs that suit shared nodes."""
     with numpy_as_engine():
-        return _on_shared_nodes(
-            job, jax.tree.map(np.asarray, row), to_working(prior, np.dtype(float)), retries=1
-        )
+        return _on_shared_nodes(row, prior, retries=1) if suits else None
