@@ -1,16 +1,19 @@
 """Wall time and peak memory of the commands, on simulated files.
 
     python -m bench command [COMMAND ...] [--rows 10 1e4 1e7] [--folder DIR] [--options "FOR THE COMMAND"]
+    python -m bench command --startup
 
 `adjust` and `tune` read a gzipped GWAS file, and `regress` a CSV file with ten correlated predictors.
 Each runs as a new process, first with an empty compilation cache and then with a warm one.
 The inputs are kept in DIR, so that a second run need not write them again.
+`--startup` instead times short runs with a warm cache, each in turn with `python -c "import jax"`.
 """
 
 import argparse
 import gzip
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,17 +83,39 @@ def input_file(path, write, rows):
     return path.resolve()
 
 
-def measure(arguments, folder):
+def measure(arguments, folder, status=0):
     """The seconds and the peak GiB of one run, which keeps its output and its cache in `folder`."""
-    command, start = [sys.executable, "-m", "jaxposi", *arguments], time.perf_counter()
+    command, start = [sys.executable, *arguments], time.perf_counter()
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
     with tempfile.TemporaryFile() as printed:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=printed, stderr=printed)
         _, process.returncode, usage = os.wait4(process.pid, 0)
-        if process.returncode:
+        if os.waitstatus_to_exitcode(process.returncode) != status:
             printed.seek(0)
             sys.exit(printed.read().decode())
     return time.perf_counter() - start, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+
+
+def startup(pairs=7):
+    """Medians over pairs of runs, after one pair that fills the cache."""
+    example = Path(__file__).resolve().parents[1] / "examples" / "experiments.csv"
+    runs = {
+        "--help": (["--help"], 0),
+        "a bad option": (["adjust", example, "--colour"], 2),
+        "adjust on 300 rows": (["adjust", example], 0),
+        "tune on 300 rows": (["tune", example], 0),
+    }
+    print("| run | seconds | multiple of `import jax` |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (words, status) in runs.items():
+            own, ratios = [], []
+            for _ in range(1 + pairs):
+                own.append(measure(["-m", "jaxposi", *words], scratch, status)[0])
+                ratios.append(own[-1] / measure(["-c", "import jax"], scratch)[0])
+            print(
+                f"| {name} | {statistics.median(own[1:]):.2f} | {statistics.median(ratios[1:]):.2f} |",
+                flush=True,
+            )
 
 
 def main():
@@ -104,16 +129,20 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "jaxposi-bench")
     parser.add_argument("--runs", type=int, default=2, help="1 for the empty cache only")
     parser.add_argument("--options", type=shlex.split, default=[], help='such as "-o out.csv --kind fixed"')
+    parser.add_argument("--startup", action="store_true", help="compare short runs with importing JAX")
     arguments = parser.parse_args()
+    if arguments.startup:
+        return startup()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print("| command | rows | cache | seconds | peak GiB |\n|---|---|---|---|---|")
     for command in arguments.commands or COMMANDS:
         name, write, options = COMMANDS[command]
         for rows in map(int, arguments.rows):
             source = input_file(arguments.folder / name.format(rows), write, rows)
+            words = ["-m", "jaxposi", command, source, *options.split(), *arguments.options]
             with tempfile.TemporaryDirectory(dir=arguments.folder.resolve()) as scratch:
                 for run in range(arguments.runs):
-                    seconds, peak = measure([command, source, *options.split(), *arguments.options], scratch)
+                    seconds, peak = measure(words, scratch)
                     cache = "warm" if run else "empty"
                     print(f"| {command} | {rows:,} | {cache} | {seconds:.1f} | {peak:.2f} |", flush=True)
 

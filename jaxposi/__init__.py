@@ -1,80 +1,20 @@
 """Bayesian post-selection inference in JAX."""
 
-from jaxposi.adjusting import adjust
-from jaxposi.inference.fitting.diagnosis import Diagnosis
-from jaxposi.inference.fitting.fit import diagnose, fit
-from jaxposi.inference.fitting.likelihood import log_likelihood
-from jaxposi.inference.joint import (
-    adjusted_prior_logpdf,
-    joint_logpdf,
-    selection_probability,
-    truncated_logpdf,
-)
-from jaxposi.inference.kernel.integrators import GaussHermite, Grid
-from jaxposi.inference.posteriors.posterior import Posterior, posterior
-from jaxposi.inference.posteriors.totals import Total
-from jaxposi.inference.regression.diagnostics import ConvergenceError
-from jaxposi.inference.regression.fitting import regression
-from jaxposi.inference.regression.result import RegressionFit
-from jaxposi.inference.risks.risk import Risk, risk
-from jaxposi.inference.risks.tuning import Tuning, tune
-from jaxposi.inference.simulation import simulate
-from jaxposi.model.affine import Affine
-from jaxposi.model.column_rules import Columns, Lasso, Screen, Stepwise
-from jaxposi.model.covariates import CovariatePrior
-from jaxposi.model.custom_prior import CustomPrior
-from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
-from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
-from jaxposi.model.weighted_rules import BestOf, Steps
-from jaxposi.model.winners import winners
-from jaxposi.storage import load_prior, save_prior
+import importlib as _importlib
+import typing as _typing
+
 from jaxposi.version import __version__ as __version__
 
-__all__ = [
-    "Above",
-    "Affine",
-    "Below",
-    "BestOf",
-    "Between",
-    "Columns",
-    "ConvergenceError",
-    "CovariatePrior",
-    "CustomPrior",
-    "Diagnosis",
-    "Flat",
-    "GaussHermite",
-    "Grid",
-    "LaplaceMixture",
-    "Lasso",
-    "NormalMixture",
-    "Outside",
-    "Posterior",
-    "Prior",
-    "RegressionFit",
-    "Risk",
-    "Rule",
-    "Screen",
-    "Steps",
-    "Stepwise",
-    "StudentT",
-    "Total",
-    "Tuning",
-    "adjust",
-    "adjusted_prior_logpdf",
-    "diagnose",
-    "fit",
-    "joint_logpdf",
-    "load_prior",
-    "log_likelihood",
-    "posterior",
-    "regression",
-    "risk",
-    "save_prior",
-    "selection_probability",
-    "simulate",
-    "threshold_from_p",
-    "truncated_logpdf",
-    "tune",
-    "winners",
-]
+if _typing.TYPE_CHECKING:
+    from jaxposi.api import *  # noqa: F403
+else:
+    # The command starts here too, and its help must not wait for JAX (PEP 562).
+    def __getattr__(name: str) -> object:
+        api = _importlib.import_module("jaxposi.api")
+        globals().update({each: getattr(api, each) for each in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module 'jaxposi' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -231,5 +231,6 @@ def test_a_batch_of_priors_is_not_taken_for_a_mixture(make):
 def test_importing_loads_no_interface():
     heavy = "{'pyarrow', 'matplotlib', 'pandas', 'optax', 'blackjax', 'jaxposi.interfaces'}"
     subprocess.run(
-        [sys.executable, "-c", f"import sys, jaxposi; assert not {heavy} & set(sys.modules)"], check=True
+        [sys.executable, "-c", f"import sys; from jaxposi import *; assert not {heavy} & set(sys.modules)"],
+        check=True,
     )

@@ -495,16 +495,16 @@ def test_a_large_mixture_is_described_by_its_quantiles(null, words):
 
 
 def test_as_a_process_it_reads_a_pipe_and_keeps_a_cache(tmp_path):
-    command = [sys.executable, "-m", "jaxposi", "adjust", "-", *NORMAL.split()]
+    command = [sys.executable, "-X", "importtime", "-m", "jaxposi", "adjust", "-", *NORMAL.split()]
     environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     done = subprocess.run(
         command, input="z\n5\n", env=environment, capture_output=True, text=True, check=True
     )
     assert Output((done.stdout, done.stderr))["post_mean"] == pytest.approx([4])
-    assert list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) and "pandas." not in done.stderr and "matplotlib" not in done.stderr
 
 
-def test_the_version_loads_no_table_library():
+def test_the_version_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "jaxposi", "--version"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert done.stdout.startswith("jaxposi 0.") and "pyarrow" not in done.stderr
+    assert done.stdout.startswith("jaxposi 0.") and "numpy" not in done.stderr

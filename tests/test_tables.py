@@ -292,6 +292,12 @@ def test_a_workbook_gets_no_formula_or_link(tmp_path):
     ]
 
 
+def test_a_workbook_keeps_nanoseconds(tmp_path):
+    batch = pa.record_batch({"id": ["a"], "time": pa.array([1_000_000_001], pa.timestamp("ns"))})
+    write_table(tmp_path / "out.xlsx", batch.schema, [batch])
+    assert rows_of(tmp_path / "out.xlsx")[1] == ["a", "1970-01-01 00:00:01.000000001"]
+
+
 def test_parquet_keeps_its_types_and_gets_distinct_names(tmp_path):
     write_rows(tmp_path / "out.parquet", ["x", "x", "list"], [[1, 0.5, [1, 2]]])
     assert pq.read_table(tmp_path / "out.parquet").to_pylist() == [{"x": 1, "x_2": 0.5, "list": [1, 2]}]

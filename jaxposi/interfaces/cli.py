@@ -1,4 +1,4 @@
-"""The `jaxposi` command. The table libraries are imported only when a subcommand runs."""
+"""The `jaxposi` command. JAX and the table libraries are imported only when a subcommand runs."""
 
 import gc
 import importlib
@@ -8,9 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, ModuleType
 
-from jaxposi.interfaces.commands.cache import keep_compilations
 from jaxposi.interfaces.options.parser import build_parser
 
 
@@ -19,10 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
         with _unwinding_on_signals():
-            command = importlib.import_module(f"jaxposi.interfaces.commands.{arguments.command}")
-            if argv is None:
-                keep_compilations()
-                gc.freeze()  # spares tracing and exit from walking every imported object
+            name = f"jaxposi.interfaces.commands.{arguments.command}"
+            command = _import_for_process(name) if argv is None else importlib.import_module(name)
             command.run(arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
@@ -36,6 +33,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, RuntimeError) as error:
         return _fail(str(error))
     return 0
+
+
+class _WithoutPandas:
+    """pyarrow looks for pandas once, when it first makes an array. The commands have no use for it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _import_for_process(name: str) -> ModuleType:
+    """Imports a subcommand, with the savings that only the owner of the process may choose."""
+    gc.disable()  # imported objects live to the end, so the collector need never walk them
+    sys.meta_path.insert(0, finder := _WithoutPandas())
+    command = importlib.import_module(name)
+    sys.meta_path.remove(finder)
+    gc.freeze()
+    gc.enable()
+    from jaxposi.interfaces.commands.cache import keep_compilations
+
+    keep_compilations()
+    return command
 
 
 def _fail(message: str, status: int = 1) -> int:

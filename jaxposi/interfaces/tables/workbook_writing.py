@@ -35,10 +35,19 @@ def _fill(sheet: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> N
     row = 0
     for batch in batches:
         check_workbook_size(row + len(batch), len(schema))
-        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        for values in zip(*map(_values, batch.columns), strict=True):
             row += 1
             for column, value in enumerate(values):
                 _write_cell(sheet, row, column, value)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """Python's own times stop at microseconds, so finer ones are taken as text."""
+    is_finer = (
+        getattr(column.type, "unit", None) == "ns"
+        and (column.cast(pa.int64()).drop_null().to_numpy() % 1000).any()
+    )
+    return (column.cast(pa.string()) if is_finer else column).to_pylist()
 
 
 def check_workbook_size(rows: int, columns: int) -> None:
