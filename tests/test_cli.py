@@ -23,7 +23,8 @@ from bench.truth.conjugate import Conjugate
 from jaxposi import frequentist as fq
 from jaxposi.interfaces.adjustment import svalues
 from jaxposi.interfaces.adjustment.model import RowsPosterior
-from jaxposi.interfaces.adjustment.node_averages import Summaries
+from jaxposi.interfaces.adjustment.rough_rows import Summaries
+from jaxposi.interfaces.adjustment.tally import Tally
 from jaxposi.interfaces.cli import main
 from jaxposi.interfaces.commands import adjust, cache
 from jaxposi.interfaces.commands.messages import describe_prior
@@ -146,9 +147,9 @@ def test_selection_options(options, selected, run):
 @pytest.fixture
 def no_posterior(monkeypatch):
     """For tests of what is selected and fitted, which need not wait for a compilation."""
-    monkeypatch.setattr(RowsPosterior, "summaries", lambda self, _: Summaries(*[self.se() * 0 + 0.5] * 5))
+    monkeypatch.setattr(RowsPosterior, "summaries", lambda self, _: Summaries(*[self.se() * 0 + 0.5] * 4))
     monkeypatch.setattr(RowsPosterior, "lfsr", lambda self: self.se() * 0 + 0.5)
-    monkeypatch.setattr(RowsPosterior, "total", lambda self: jp.Total(0.0, 0.0))
+    monkeypatch.setattr(Tally, "_total", lambda self: jp.Total(0.0, 0.0))
 
 
 def assert_saved_is(prior, b, se=1.0, atol=1e-6):

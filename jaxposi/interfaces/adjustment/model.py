@@ -6,17 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy.special import softmax
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.likelihood import log_marginals
 from jaxposi.inference.posteriors.posterior import Posterior, posterior
-from jaxposi.inference.posteriors.totals import Total
-from jaxposi.interfaces.adjustment.node_averages import Summaries, averaged
-from jaxposi.interfaces.adjustment.passing import Passing
+from jaxposi.interfaces.adjustment.rough_rows import Summaries, mixed_lfsr, mixed_summaries
 from jaxposi.interfaces.adjustment.rows import Rows
+from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.model.affine import Affine
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
-from jaxposi.numerics.precision import Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Model:
 
     prior: Prior
     kind: str
-    passing: Passing
+    selection: Selection
     null: float
 
     def prior_of(self, rows: Rows) -> Prior:
@@ -37,10 +36,10 @@ class Model:
 
     def posterior(self, rows: Rows) -> "RowsPosterior | None":
         """Of the rows that get one, which under the fixed kind are the selected. None if there are none."""
-        rows = rows.take(self.passing.passes(rows)) if self.kind == "fixed" else rows
-        if not len(rows.index):
+        rows = rows.take(self.selection.passes(rows)) if self.kind == "fixed" else rows
+        if not len(rows.positions):
             return None
-        rule = self.passing.rule(rows) if self.kind == "fixed" else 0.0
+        rule = self.selection.rule(rows) if self.kind == "fixed" else 0.0
         return RowsPosterior(rows, posterior(rows.b, rule, self.prior_of(rows), rows.se, kind=self.kind))
 
 
@@ -49,7 +48,8 @@ class RowsPosterior:
 
     def __init__(self, rows: Rows, post: Posterior) -> None:
         self.rows, self.in_effects = rows, post
-        self._post, self._unit, self._chances = post, 1.0, None
+        self._post, self._chances = post, None
+        self._unit: Floats | float = 1.0
         if post.prior.units == "z":  # one se for all is the fastest case, and cannot overflow
             self._post, self._unit = dataclasses.replace(post, b=rows.b / rows.se, se=np.ones(())), rows.se
         if rows.log_share is not None:
@@ -57,35 +57,29 @@ class RowsPosterior:
             log_density = log_marginals(rows.b, post.prior, rows.se) + np.log(rows.se) if is_proper else 0.0
             self._chances = softmax(rows.log_share + log_density, axis=1)
 
-    def _average(self, values: Array) -> Array:
+    def _average(self, values: Floats) -> Floats:
         return values[:, 0] if self._chances is None else (self._chances * values).sum(1)
 
-    def se(self) -> Array:
+    def se(self) -> Floats:
         return self._average(self.rows.se)
 
     def summaries(self, level: float) -> Summaries:
         post, unit = self._post, self._unit
-        with ThreadPoolExecutor() as pool:  # mainly so that the three compile side by side
-            interval, moments = pool.submit(post.interval, level), pool.submit(post.moments)
-            lfsr, (mean, var), (lower, upper) = post.lfsr(), moments.result(), interval.result()
-        each = Summaries(mean * unit, np.sqrt(var) * unit, lower * unit, upper * unit, lfsr)
+        with ThreadPoolExecutor() as pool:  # so that the two compile side by side
+            moments, (lower, upper) = pool.submit(post.moments), post.interval(level)
+        mean, var = moments.result()
+        each = Summaries(mean * unit, np.sqrt(var) * unit, lower * unit, upper * unit)
         if self._chances is None:
             return Summaries._make(map(self._average, each))
-        return averaged(each, post.lfdr(), self._chances, level)
+        return mixed_summaries(each, self._chances, level)
 
-    def lfsr(self) -> Array:
-        return self._post.lfsr()[:, 0] if self._chances is None else self.summaries(0.95).lfsr
+    def lfsr(self) -> Floats:
+        if self._chances is None:
+            return self._post.lfsr()[:, 0]
+        return mixed_lfsr(self._post.mean(), self._post.lfsr(), self._post.lfdr(), self._chances)
 
-    def beyond(self, size: float) -> Array:
+    def beyond(self, size: float) -> Floats:
         return self._average(1 - self._post.cdf(size / self._unit) + self._post.cdf(-size / self._unit))
 
-    def replication(self, ratio: float, rule: Rule) -> Array:
+    def replication(self, ratio: float, rule: Rule) -> Floats:
         return self._average(self._post.replication(self._post.se / ratio**0.5, rule))
-
-    def total(self) -> Total:
-        if self._chances is None:
-            return self.in_effects.total()
-        mean, sd = self.summaries(0.95)[:2]
-        # The nodes' own total would count each row many times, but shows what the prior's draws do to it.
-        likeliest = self._chances == self._chances.max(1, keepdims=True)
-        return Total(np.nansum(mean), np.nansum(sd**2), self.in_effects.total(likeliest).changes)

@@ -1,36 +1,34 @@
-"""What sets each row against all the others, and so holds a few numbers for every row."""
+"""Winners and ranks. They compare each row with all the others, so they hold a few numbers for every row."""
 
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.adjustment.model import Model
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, joined_rows
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.model.winners import winners
-from jaxposi.numerics.precision import Array
 
 _MOST_RANKED_ROWS = 10**6
 
 
-def thresholds_to_win(survey: Survey, calibration: Calibration, is_lowest: bool) -> Array:
+def thresholds_to_win(survey: Survey, calibration: Calibration, is_lowest: bool) -> Floats:
     """For every row of the table, the strength at which it is the best of its group."""
-    assert survey.spool
     b, se, codes = np.full((3, survey.spool.rows), np.nan)
     is_rough, positions = np.zeros(len(b), bool), {"": np.nan}
     for batch in survey.spool.batches():
         assert batch.groups
         own = np.array([positions.setdefault(level, len(positions)) for level in batch.groups.levels])
         codes[batch.start :][: len(batch.groups.codes)] = own[batch.groups.codes]
-        for rows in calibration.groups(batch):
-            b[rows.index], se[rows.index] = rows.b.mean(1) * (-1 if is_lowest else 1), rows.se[:, 0]
-            is_rough[rows.index] = rows.log_share is not None
+        for rows in calibration.rows_of(batch):
+            b[rows.positions], se[rows.positions] = rows.b.mean(1) * (-1 if is_lowest else 1), rows.se[:, 0]
+            is_rough[rows.positions] = rows.log_share is not None
     thresholds = winners(b, se, codes).threshold
     # A rough row wins or loses by its estimate, whatever its standard error.
     return np.where(is_rough, np.where(b / se >= thresholds, -np.inf, np.inf), thresholds)
 
 
-def top_chances(survey: Survey, calibration: Calibration, model: Model, top: int, is_lowest: bool) -> Array:
+def top_chances(survey: Survey, calibration: Calibration, model: Model, top: int, is_lowest: bool) -> Floats:
     """For every row of the table, the chance that its effect is among the `top` largest, or lowest."""
-    assert survey.spool
     if survey.rows > _MOST_RANKED_ROWS:
         raise ValueError(f"--top ranks at most {_MOST_RANKED_ROWS:,} rows, but the table has {survey.rows:,}")
 
@@ -43,10 +41,10 @@ def top_chances(survey: Survey, calibration: Calibration, model: Model, top: int
             else rows
         )
 
-    post = model.posterior(joined_rows([as_exact(rows) for rows in survey.groups(calibration)]))
+    post = model.posterior(joined_rows([as_exact(rows) for rows in survey.all_rows(calibration)]))
     assert post
-    chances, size = np.full(survey.spool.rows, np.nan), len(post.rows.index)
+    chances, size = np.full(survey.spool.rows, np.nan), len(post.rows.positions)
     # To be among the lowest few is not to be among all the rest.
     of_largest = post.in_effects.rank_probability(size - top if is_lowest and top < size else top)[:, 0]
-    chances[post.rows.index] = 1 - of_largest if is_lowest and top < size else of_largest
+    chances[post.rows.positions] = 1 - of_largest if is_lowest and top < size else of_largest
     return chances

@@ -1,21 +1,22 @@
 """The usable rows of a batch, with their standard errors settled."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxposi.arrays import Bools, Floats, Ints
 from jaxposi.inference.fitting.rough import Ranges, UsualErrors
 from jaxposi.interfaces.inputs.notes import Note
 from jaxposi.interfaces.inputs.source import Batch
 from jaxposi.model.covariates import Categories, Columns
-from jaxposi.numerics.precision import Array
 
 
 class Rows(NamedTuple):
     """Rows that are all exact or all rough. `b` and `se` have a line for each, of one number or of nodes.
 
     Attributes:
-        index: Their positions in the table.
+        positions: Where they are in the table.
         b: The estimates, less the null.
         se: The standard errors.
         log_share: As in `Nodes`, for rough rows.
@@ -23,22 +24,28 @@ class Rows(NamedTuple):
         covariates: Their covariates.
     """
 
-    index: Array  # type: ignore[assignment]
-    b: Array
-    se: Array
-    log_share: Array
-    thresholds: Array
+    positions: Ints
+    b: Floats
+    se: Floats
+    log_share: Floats | None
+    thresholds: Floats | None
     covariates: Columns
 
-    def take(self, chosen: Array) -> "Rows":
+    def take(self, chosen: Bools | Ints) -> "Rows":
         fields = (None if field is None else field[chosen] for field in self[:-1])
         return Rows._make([*fields, take_covariates(self.covariates, chosen)])
 
 
-def joined_rows(parts: list[Rows]) -> Rows:
+def rows_at(batch: Batch, index: Ints, b: Floats, se: Floats, log_share: Floats | None = None) -> Rows:
+    """Some rows of a batch, with these numbers."""
+    thresholds = None if batch.thresholds is None else batch.thresholds[index]
+    return Rows(batch.start + index, b, se, log_share, thresholds, take_covariates(batch.covariates, index))
+
+
+def joined_rows(parts: Sequence[Rows]) -> Rows:
     """For rows of one width."""
 
-    def joined(columns: list[Array]) -> Array:
+    def joined(columns: Sequence[Any]) -> Any:
         if not isinstance(columns[0], Categories):
             return None if columns[0] is None else np.concatenate(columns)
         starts = np.cumsum([0, *(len(column.levels) for column in columns)])
@@ -46,12 +53,10 @@ def joined_rows(parts: list[Rows]) -> Rows:
         return Categories([level for column in columns for level in column.levels], np.concatenate(codes))
 
     covariates = {name: joined([part.covariates[name] for part in parts]) for name in parts[0].covariates}
-    return Rows._make(
-        [*(joined(list(fields)) for fields in zip(*(part[:-1] for part in parts), strict=True)), covariates]
-    )
+    return Rows._make([*map(joined, zip(*(part[:-1] for part in parts), strict=True)), covariates])
 
 
-def take_covariates(covariates: Columns, chosen: Array) -> Columns:
+def take_covariates(covariates: Columns, chosen: Bools | Ints) -> Columns:
     return {
         name: column._replace(codes=column.codes[chosen])
         if isinstance(column, Categories)
@@ -60,26 +65,36 @@ def take_covariates(covariates: Columns, chosen: Array) -> Columns:
     }
 
 
-def exact_rows(batch: Batch, widening: float, null: float = 0.0) -> Rows:
-    """`widening` multiplies the standard errors."""
+class RowSample:
+    """A reservoir: up to `size` rows, drawn at random from all the exact rows that are added."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._keys, self._random = size, np.zeros(0), np.random.default_rng(0)
+        self.rows: Rows | None = None
+        self.seen = 0
+
+    def add(self, rows: Rows) -> None:
+        self.seen += len(rows.positions)
+        self._keys = np.append(self._keys, self._random.random(len(rows.positions)))
+        self.rows = rows if self.rows is None else joined_rows([self.rows, rows])
+        if len(self._keys) > self._size:
+            kept = np.sort(np.argpartition(self._keys, self._size)[: self._size])
+            self.rows, self._keys = self.rows.take(kept), self._keys[kept]
+
+
+def exact_rows(batch: Batch, se_factor: float, null: float = 0.0) -> Rows:
     index = np.flatnonzero(batch.estimates.note == Note.NONE)
     b, se = batch.estimates.b[index, None], batch.estimates.se[index, None]
-    return Rows(batch.start + index, b - null if null else b, se * widening, None, *_beside(batch, index))
+    return rows_at(batch, index, b - null if null else b, se * se_factor)
 
 
-def rough_ranges(batch: Batch, widening: float) -> tuple[Array, Ranges] | None:
-    """The positions of the rough rows and their ranges, if there are any."""
+def rough_ranges(batch: Batch, se_factor: float) -> tuple[Ints, Ranges] | None:
+    """The positions of the rough rows in the batch and their ranges, if there are any."""
     rough = batch.estimates.rough
     if rough is None or not (kept := batch.estimates.note[rough.rows] == Note.ROUGH).any():
         return None
-    ranges = Ranges(rough.least_b, rough.most_b, rough.least_z / widening, rough.most_z / widening)
+    ranges = Ranges(rough.least_b, rough.most_b, rough.least_z / se_factor, rough.most_z / se_factor)
     return rough.rows[kept], Ranges._make(column[kept] for column in ranges)
-
-
-def _beside(batch: Batch, index: Array) -> tuple[Array, Columns]:
-    return None if batch.thresholds is None else batch.thresholds[index], take_covariates(
-        batch.covariates, index
-    )
 
 
 class Calibration(NamedTuple):
@@ -97,23 +112,18 @@ class Calibration(NamedTuple):
     se_factor: float
     usual_errors: UsualErrors
     null: float
-    thresholds: Array = None
+    thresholds: Floats | None = None
 
-    def groups(self, batch: Batch) -> list[Rows]:
+    def with_thresholds(self, batch: Batch) -> Batch:
+        return batch if self.thresholds is None else batch._replace(thresholds=self.thresholds[batch.start :])
+
+    def rows_of(self, batch: Batch) -> list[Rows]:
         """The exact rows, and then the rough ones if there are any."""
-        if self.thresholds is not None:
-            batch = batch._replace(thresholds=self.thresholds[batch.start :])
-        groups = [exact_rows(batch, self.inflation * self.se_factor, self.null)]
-        if found := rough_ranges(batch, self.inflation):
-            index, nodes = found[0], self.usual_errors.nodes(found[1])
-            se = np.exp(nodes.log_se)
-            groups.append(
-                Rows(
-                    batch.start + index,
-                    nodes.z * se - self.null,
-                    se * self.se_factor,
-                    nodes.log_share,
-                    *_beside(batch, index),
-                )
-            )
-        return groups
+        batch = self.with_thresholds(batch)
+        exact = exact_rows(batch, self.inflation * self.se_factor, self.null)
+        if not (rough := rough_ranges(batch, self.inflation)):
+            return [exact]
+        index, ranges = rough
+        z, log_se, log_share = self.usual_errors.nodes(ranges)
+        se = np.exp(log_se)
+        return [exact, rows_at(batch, index, z * se - self.null, se * self.se_factor, log_share)]

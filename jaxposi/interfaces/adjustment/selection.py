@@ -1,78 +1,75 @@
-"""Which rows of a table count as selected."""
+"""Which rows count as selected, and the rule that each is known to have passed."""
 
 import dataclasses
-from collections.abc import Iterable
 
 import numpy as np
 
-from jaxposi.inference.fitting import words
-from jaxposi.inference.frequentist.multiplicity import bh
+from jaxposi.arrays import Bools
+from jaxposi.inference.fitting.filters import Best, Cut, Interval, Rounded
 from jaxposi.interfaces.adjustment.rows import Rows
-from jaxposi.model.rules import Above, Below, Rule, TwoSided, threshold_from_p
-from jaxposi.numerics.precision import Array
+from jaxposi.interfaces.adjustment.survey import Survey
+from jaxposi.interfaces.adjustment.threshold import Threshold
+from jaxposi.model.rules import Rule
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """Selects the rows whose strength, which is |z|, z or -z by the side, reaches a threshold.
+    """What selects a row, in a table that may have been filtered already.
 
     Attributes:
-        side: `"both"`, `"above"` or `"below"`.
-        value: The threshold, or the name of the column that holds it.
-        is_p: Whether that is a p-value.
-        is_strength: Whether it is on the scale of the strength already, whatever its sign.
+        threshold: What a row must reach.
+        reason: Why rows are selected, in words.
+        is_cut: Whether every row is known to have passed, whatever its rounded numbers say.
+        least_effect: The cut on |b| that the rows also passed.
+        inflation: What the standard errors were multiplied by after the table was cut.
+        winners: The rule in a table of winners, which then replaces the threshold.
+        most_svalue: The s-value that a row must also keep to, if any.
     """
 
-    side: str
-    value: float | str
-    is_p: bool = False
-    is_strength: bool = False
+    threshold: Threshold
+    reason: str
+    is_cut: bool = False
+    least_effect: float = 0.0
+    inflation: float = 1.0
+    winners: Rule | None = None
+    most_svalue: float | None = None
 
-    @property
-    def tails(self) -> int:
-        return 2 if self.side == "both" else 1
+    def passes(self, rows: Rows) -> Bools:
+        return np.ones(len(rows.positions), bool) if self.is_cut else self.threshold.passes(rows)
 
-    def strength(self, z: Array) -> Array:
-        return abs(z) if self.side == "both" else z if self.side == "above" else -z
+    def implies(self, other: Threshold) -> bool:
+        if isinstance(other.value, str) or isinstance(self.threshold.value, str):
+            return other == self.threshold
+        return bool(other.values() <= self.threshold.values() / self.inflation * (1 + 1e-9))
 
-    def thresholds(self, column: Array = None) -> Array:
-        """On the scale of `strength`. `column` holds the rows' own values, if they have any."""
-        value = np.asarray(column if isinstance(self.value, str) else self.value, float)
-        if not self.is_p:
-            if self.side == "both" and (value < 0).any():
-                raise ValueError("--threshold must not be negative unless --side is above or below")
-            return abs(value) if self.side == "below" and not self.is_strength else value
-        if (bad := value[(value <= 0) | (value > 1)]).size:
-            raise ValueError(f"--p-threshold must be above 0 and at most 1, not {bad[0]:g}")
-        if self.side == "both":
-            return threshold_from_p(value)
-        return np.sign(0.5 - value) * threshold_from_p(2 * np.minimum(value, 1 - value))
-
-    def rule(self, thresholds: Array) -> Rule:
-        if self.side == "both":
-            return TwoSided(thresholds)
-        return Above(thresholds) if self.side == "above" else Below(-thresholds)
-
-    def describe(self) -> str:
-        sided = "" if self.side == "both" else "one-sided "
-        symbol = {"both": "|z| >=", "above": "z >=", "below": "z <="}[self.side]
-        if isinstance(self.value, str):
-            return f"{f'{sided}p <' if self.is_p else symbol} the column {self.value}"
-        return words.threshold(float(self.thresholds()), self.side)
-
-    def passes(self, rows: Rows) -> Array:
-        """A rough row must pass whatever its standard error."""
-        return self.least_strength(rows) >= self.thresholds(rows.thresholds)
-
-    def least_strength(self, rows: Rows) -> Array:
-        return self.strength(rows.b / rows.se).min(1)
+    def rule(self, rows: Rows) -> Rule:
+        """For rows that pass. One that seems to fall short has its own strength as its threshold."""
+        if self.winners:
+            return self.winners
+        thresholds = self.threshold.values(rows.thresholds) / self.inflation
+        thresholds = thresholds[:, None] if thresholds.ndim else thresholds
+        if self.least_effect:
+            thresholds = np.maximum(thresholds, self.least_effect / rows.se)
+        strength = self.threshold.strength(rows.b / rows.se)
+        return self.threshold.rule(
+            np.minimum(thresholds, strength) if (strength <= thresholds).any() else thresholds
+        )
 
 
-def false_discovery_selection(groups: Iterable[Rows], side: str, q: float, tests: int) -> Selection:
-    """The selection of Benjamini and Hochberg, holding in memory only the rows with p ≤ q."""
-    selection = Selection(side, q, is_p=True)
-    candidates = np.concatenate([selection.least_strength(rows)[selection.passes(rows)] for rows in groups])
-    rate = q * 2 / selection.tails  # the same rule in terms of two-sided p-values
-    return Selection(
-        side, float(bh(candidates, q=rate, tests=tests).threshold) if len(candidates) else np.inf
-    )
+def own_cut(survey: Survey, side: str) -> Selection | None:
+    """What every row of a table of hits or of winners has passed, if that lies on the side asked for."""
+    found, stated, reason = survey.found.account.filter, survey.stated, "since every usable row is a hit"
+    if isinstance(found, Interval) and stated:
+        return Selection(stated, reason, True, survey.found.known.least_effect or 0.0, survey.inflation)
+    z = survey.observed.typical.z
+    if side != "both" and (Threshold(side, 0.0).strength(z) < 0).any():
+        return None
+    if isinstance(found, Best):
+        return Selection(
+            Threshold(side, 0.0), "since every usable row is a winner", True, winners=found.rule(1.0)
+        )
+    if isinstance(found, Rounded):
+        return Selection(Threshold(side, found.cut), reason, True)
+    if isinstance(found, Cut) and (found.z or found.effect):
+        return Selection(Threshold(side, found.z), reason, True, found.effect)
+    return None

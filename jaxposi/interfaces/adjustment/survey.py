@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.bins import Bins
 from jaxposi.inference.fitting.diagnosis import Diagnosis, diagnose_rows
 from jaxposi.inference.fitting.filters import Interval
@@ -14,11 +15,10 @@ from jaxposi.inference.fitting.rough import UsualErrors
 from jaxposi.inference.fitting.search import Known
 from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
-from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.adjustment.spool import Spool
+from jaxposi.interfaces.adjustment.threshold import Threshold
 from jaxposi.interfaces.inputs.notes import NOTES, Note
 from jaxposi.interfaces.inputs.source import Batch, Source
-from jaxposi.numerics.precision import Array
 
 _MOST_SE = 4096
 # Rows that hold their own thresholds were cut at them if no more than these shares miss, and miss by far.
@@ -31,52 +31,47 @@ class Survey:
 
     Attributes:
         source: The table.
-        stated: The selection that the options or the table's own column give, if any.
+        stated: The threshold that the options or the table's own column give, if any.
         rows: The number of usable rows.
         observed: Those rows.
         found: The account of them.
         inflation: What the user has the standard errors multiplied by.
-        spool: The batches, if they were kept.
+        spool: The batches. It is empty if the command makes no other pass.
     """
 
     source: Source
-    stated: Selection | None
+    stated: Threshold | None
     rows: int
     observed: Observed
     found: Diagnosis
     inflation: float
-    spool: Spool | None
+    spool: Spool
 
     def calibration(self, null: float, *, is_fitted: bool) -> Calibration:
         """A factor on the standard errors belongs to the fitted prior alone."""
         se_factor = self.found.se_factor if is_fitted else 1.0
         return Calibration(self.inflation, se_factor, UsualErrors.among(self.observed.exact), null)
 
-    def groups(self, calibration: Calibration) -> Iterator[Rows]:
+    def all_rows(self, calibration: Calibration) -> Iterator[Rows]:
         """Another pass, over the numbers that the first one kept."""
-        assert self.spool
         for batch in self.spool.batches():
-            yield from calibration.groups(batch)
+            yield from calibration.rows_of(batch)
 
     def on_z_scale(self) -> "Survey":
         """The same account of the table's origin, with a prior on β / se."""
         if self.found.prior.units == "z":
             return self
         account, known = self.found.account, self.found.known
-        table = (
-            known.table
-            if known.filter or account.se_factor != 1
-            else "auto"
-            if account.filter
-            else "complete"
-        )
+        table = "auto" if account.filter else "complete"
+        if known.filter or account.se_factor != 1:
+            table = known.table
         on_z = dataclasses.replace(
             known, table=table, filter=account.filter, least_effect=None, power=1.0, centre=0.0
         )
         found = diagnose_rows(self.observed, on_z, {}, has_se=True)
         return dataclasses.replace(self, found=dataclasses.replace(found, known=known))
 
-    def standard_errors(self) -> Array:
+    def standard_errors(self) -> Floats:
         """The rows' own, or for a large table the mean of each of many equal groups."""
         cells = self.observed.typical
         order = np.argsort(cells.log_se)
@@ -91,7 +86,7 @@ class Survey:
 class _Collector:
     """Bins the rows as they are and, where the stated threshold may be the cut, as hits of it."""
 
-    def __init__(self, stated: Selection | None, known: Known, inflation: float) -> None:
+    def __init__(self, stated: Threshold | None, known: Known, inflation: float) -> None:
         self.stated, self.known, self.inflation = stated, known, inflation
         has_column = stated is not None and isinstance(stated.value, str)
         is_cut = stated is not None and known.table == "hits"
@@ -105,18 +100,19 @@ class _Collector:
         self.notes += np.bincount(batch.estimates.note, minlength=len(Note))
         rows = exact_rows(batch, self.inflation)
         b, se = rows.b[:, 0], rows.se[:, 0]
+        # A table with hardly any weak rows may have been cut on p, which it prints more finely than b / se.
         if self._may_be_cut_on_p is None and len(b):
-            self._may_be_cut_on_p = np.mean(abs(b / se) * self.inflation < 1) < 0.02
+            self._may_be_cut_on_p = bool(np.mean(abs(b / se) * self.inflation < 1) < 0.02)
         if self._may_be_cut_on_p:
             with np.errstate(all="ignore"):
                 finer = abs(b) / batch.estimates.finest_size() * self.inflation
             se = np.where(b == 0, se, finer)
         rough = rough_ranges(batch, self.inflation)
-        beside = {} if rough is None else take_covariates(batch.covariates, rough[0])
+        covariates = {} if rough is None else take_covariates(batch.covariates, rough[0])
         if self.plain:
             self.plain.add(b, se, (), rows.covariates)
             if rough:
-                self.plain.add_rough(rough[1], (), beside)
+                self.plain.add_rough(rough[1], (), covariates)
         if self.hits and self.stated:
             thresholds = self._thresholds(rows.thresholds, se)
             strength = self.stated.strength(b / se)
@@ -130,11 +126,11 @@ class _Collector:
                 )
                 thresholds = np.minimum(thresholds, ranges.most_z)
                 ranges = ranges._replace(least_z=np.maximum(ranges.least_z, thresholds))
-                self.hits.add_rough(ranges, self.stated.rule(thresholds).bounds(), beside)
+                self.hits.add_rough(ranges, self.stated.rule(thresholds).bounds(), covariates)
 
-    def _thresholds(self, column: Array, se: Array) -> Array:
+    def _thresholds(self, column: Floats | None, se: Floats | float) -> Floats:
         assert self.stated
-        thresholds = self.stated.thresholds(column) / self.inflation
+        thresholds = self.stated.values(column) / self.inflation
         return np.maximum(thresholds, self.known.least_effect / se) if self.known.least_effect else thresholds
 
     def settle(self, rows: int) -> tuple[Bins, Known]:
@@ -152,16 +148,22 @@ class _Collector:
 
 
 def survey_table(
-    source: Source, stated: Selection | None, known: Known, inflation: float, spool: Spool | None
+    source: Source,
+    stated: Threshold | None,
+    known: Known,
+    inflation: float,
+    spool: Spool,
+    *,
+    keeps_rows: bool,
 ) -> Survey:
     """`inflation` is the factor on the variances."""
     inflation = math.sqrt(inflation)
-    if stated and not isinstance(stated.value, str) and 0 < stated.thresholds() < np.inf:
-        known = dataclasses.replace(known, threshold=float(stated.thresholds()) / inflation)
+    if stated and not isinstance(stated.value, str) and 0 < stated.values() < np.inf:
+        known = dataclasses.replace(known, threshold=float(stated.values()) / inflation)
     collector = _Collector(stated, known, inflation)
     for batch in source.scan("Reading"):
         collector.add(batch)
-        if spool:
+        if keeps_rows:
             spool.add(batch)
     rows = int(collector.notes[[Note.NONE, Note.ROUGH]].sum())
     if not rows:

@@ -3,12 +3,14 @@
 import numpy as np
 
 from jaxposi.inference.posteriors.totals import Total
-from jaxposi.interfaces.adjustment.columns import Adjustment
+from jaxposi.interfaces.adjustment.columns import Adjustment, NewColumns
+from jaxposi.interfaces.adjustment.rows import RowSample
 from jaxposi.interfaces.inputs.notes import NOTES, Note
 from jaxposi.interfaces.inputs.source import Batch
-from jaxposi.numerics.precision import Array
 
 _SHRINKAGE_STEPS = 1000
+# The effect of the prior's own uncertainty on the total is estimated from this many rows.
+_SAMPLED_ROWS = 2**11
 _USED = (Note.NONE, Note.ROUGH, Note.NOT_SELECTED)
 
 
@@ -18,34 +20,43 @@ class Tally:
     def __init__(self, adjustment: Adjustment, *, adds_up: bool) -> None:
         self._adjustment, self._null, self._adds_up = adjustment, adjustment.calibration.null, adds_up
         self._signs: set[float] = set()
-        self._total, self._raw_total, self._replications = Total(np.zeros(()), np.zeros(())), 0.0, 0.0
+        self._sum = self._sum_var = self._raw_sum = self._replications = 0.0
+        self._sample = RowSample(_SAMPLED_ROWS)
         self._notes = np.zeros(len(Note), int)
         self._selected = self._sure = 0
         # How much of each selected estimate was taken off, from -100% to 200%.
         self._shrinkage = np.zeros(3 * _SHRINKAGE_STEPS + 1, int)
 
-    def add(self, batch: Batch, columns: dict[str, Array]) -> None:
+    def add(self, batch: Batch, columns: NewColumns) -> None:
         selected = columns["selected"]
         self._notes += np.bincount(columns["note"], minlength=len(Note))
         self._selected += selected.sum()
         self._sure += (columns["lfsr"][selected] < 0.05).sum()
+        raw, adjusted = (columns[name][selected] - self._null for name in ("estimate_used", "post_mean"))
         with np.errstate(all="ignore"):
-            shrinkage = 1 - (columns["post_mean"][selected] - self._null) / (
-                columns["estimate_used"][selected] - self._null
-            )
+            shrinkage = 1 - adjusted / raw
         steps = np.rint((np.clip(shrinkage[np.isfinite(shrinkage)], -1, 2) + 1) * _SHRINKAGE_STEPS)
         self._shrinkage += np.bincount(steps.astype(int), minlength=len(self._shrinkage))
 
         if "prob_replicate" in columns:
             self._replications += np.nansum(columns["prob_replicate"][selected])
-        raw = columns["estimate_used"][selected] - self._null
         self._signs |= {sign for sign in (-1, 1) if (sign * raw > 0).any()}
-        # A sum of effects that point both ways means nothing.
-        if self._adds_up and len(self._signs) == 1:
-            self._raw_total += raw.sum()
-            for rows in self._adjustment.calibration.groups(batch):
-                if post := self._adjustment.model.posterior(rows.take(selected[rows.index - batch.start])):
-                    self._total += post.total()
+        if self._has_total:
+            self._raw_sum += raw.sum()
+            self._sum += np.nansum(adjusted)
+            self._sum_var += np.nansum(columns["post_sd"][selected] ** 2)
+            self._sample.add(self._adjustment.as_exact(batch, columns, selected))
+
+    @property
+    def _has_total(self) -> bool:
+        """A sum of effects that point both ways means nothing."""
+        return self._adds_up and len(self._signs) == 1
+
+    def _total(self) -> Total:
+        model, rows, changes = self._adjustment.model, self._sample.rows, None
+        if rows and getattr(model.prior_of(rows).family, "draws", None) and (post := model.posterior(rows)):
+            changes = post.in_effects.total().changes * self._sample.seen / len(rows.positions)
+        return Total(np.float64(self._sum), np.float64(self._sum_var), changes)
 
     def describe_rows(self) -> str:
         counts = {note: self._notes[note] for note in Note if note not in _USED}
@@ -68,12 +79,13 @@ class Tally:
                 f"The selected estimates shrank by a median of {median:.1%} (the middle half by {low:.1%} to "
                 f"{high:.1%}), and {self._sure:,} have a sign that is at least 95% sure (lfsr < 0.05)."
             )
-        if self._adds_up and len(self._signs) == 1:
-            (lower, upper), level = self._total.interval(self._adjustment.level), self._adjustment.level
+        if self._has_total:
+            total, level = self._total(), self._adjustment.level
+            lower, upper = total.interval(level)
             lines.append(
                 f"The selected effects{', less the null,' if self._null else ''} add up to "
-                f"{self._total.mean():.4g} ({100 * level:g}% interval {lower:.4g} to {upper:.4g}); "
-                f"their raw estimates add up to {self._raw_total:.4g}."
+                f"{total.mean():.4g} ({100 * level:g}% interval {lower:.4g} to {upper:.4g}); "
+                f"their raw estimates add up to {self._raw_sum:.4g}."
             )
         return lines
 

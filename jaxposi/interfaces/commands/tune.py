@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.fit import known_prior
 from jaxposi.inference.risks.pooled import pooled_risk
 from jaxposi.inference.risks.tuning import Tuning, tune
-from jaxposi.interfaces.adjustment.selection import Selection
+from jaxposi.interfaces.adjustment.threshold import Threshold
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_model, describe_prior, report
 from jaxposi.interfaces.commands.tune_output import (
@@ -29,7 +30,6 @@ from jaxposi.interfaces.options.source import open_survey
 from jaxposi.interfaces.options.values import number_or_column
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
-from jaxposi.numerics.precision import Array
 from jaxposi.storage import save_prior
 
 _ESTIMATORS = ("bayes", "mle")
@@ -64,9 +64,9 @@ def run(arguments: Namespace) -> None:
             write_risks(arguments.plot, padded(prior), se, _ESTIMATORS, options)
 
 
-def _gains(prior: Prior, se: Array, options: dict[str, Any]) -> dict[str, Record]:
+def _gains(prior: Prior, se: Floats, options: dict[str, Any]) -> dict[str, Record]:
     """At the best threshold, at the usual one, and at the best for errors of each of three sizes."""
-    side, usual = options["side"], Selection(options["side"], 0.05, is_p=True).thresholds()
+    side, usual = options["side"], Threshold(options["side"], 0.05, is_p=True).values()
     usual = np.atleast_1d(-usual if side == "below" else usual)
     at_usual = pooled_risk(usual, prior, se, side, kind=options["kind"], cost=options["cost"], loss="gain")
     tuned = {
@@ -83,7 +83,7 @@ def _gains(prior: Prior, se: Array, options: dict[str, Any]) -> dict[str, Record
     }
 
 
-def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
+def _model(arguments: Namespace) -> tuple[Prior, Floats, str]:
     """The prior, the standard errors and the kind."""
     given_prior, units, kind = stated_prior(arguments)
     if isinstance(given_prior, CovariatePrior):
@@ -106,7 +106,7 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         if isinstance(se, str) or not 0 < se < math.inf:
             raise ValueError(f"without a FILE, --se must be a positive number, not {arguments.se!r}")
         report(describe_prior(given_prior, kind, fitted=False), f"Standard error: {se:g}.")
-        return given_prior, se, kind
+        return given_prior, np.array(se), kind
     # A fit on the z scale is first shown how the table came about, which takes every scale to tell.
     is_gain = arguments.loss == "gain"
     units = None if given_prior else units or ("auto" if is_gain else "z")
@@ -120,4 +120,5 @@ def _model(arguments: Namespace) -> tuple[Prior, Array, str]:
         *describe_model(survey, given_prior, kind),
     )
     se_factor = 1.0 if given_prior else survey.found.se_factor
-    return prior, survey.standard_errors() * se_factor if prior.units == "effect" or is_gain else 1.0, kind
+    needs_se = prior.units == "effect" or is_gain
+    return prior, survey.standard_errors() * se_factor if needs_se else np.ones(()), kind

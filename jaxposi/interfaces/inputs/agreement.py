@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.digits import Sizes
 from jaxposi.interfaces.inputs.student import approximate_z_from_t, critical_value, z_from_t
-from jaxposi.interfaces.tables.numbers import Floats
 
 MANY_ROWS = 10
 """With fewer rows, a pattern short of agreement may be chance."""

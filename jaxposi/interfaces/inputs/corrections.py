@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.agreement import Agreement, is_plausible
 from jaxposi.interfaces.inputs.choice import Choice
 from jaxposi.interfaces.inputs.columns import Column
@@ -13,7 +14,6 @@ from jaxposi.interfaces.inputs.fields import Values
 from jaxposi.interfaces.inputs.pvalues import has_few_decimals, sizes_of_p, z_from_log_p
 from jaxposi.interfaces.inputs.readings import Reading
 from jaxposi.interfaces.inputs.student import could_be_t, z_from_t
-from jaxposi.interfaces.tables.numbers import Floats
 
 _SIGNIFICANT = 1.96
 

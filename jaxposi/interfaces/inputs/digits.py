@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.interfaces.tables.numbers import Floats
+from jaxposi.arrays import Floats
 
 _DIGITS = 6
 _LAST_PLACE = np.ones(10**_DIGITS + 1, np.int32)

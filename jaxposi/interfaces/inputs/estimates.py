@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.choice import choose_reading
 from jaxposi.interfaces.inputs.columns import Column
 from jaxposi.interfaces.inputs.corrections import find_exact_test, find_widening
@@ -18,7 +19,6 @@ from jaxposi.interfaces.inputs.pvalues import find_floor, has_few_decimals, z_fr
 from jaxposi.interfaces.inputs.rough import Rough, RoughReader
 from jaxposi.interfaces.inputs.sample import Sample
 from jaxposi.interfaces.tables.cells import ends_in_total
-from jaxposi.interfaces.tables.numbers import Floats
 from jaxposi.interfaces.tables.table import Table
 
 

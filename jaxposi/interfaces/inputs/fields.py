@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.columns import Column
 from jaxposi.interfaces.tables.cells import ends_in_total
-from jaxposi.interfaces.tables.numbers import Floats, logarithms, numbers
+from jaxposi.interfaces.tables.numbers import logarithms, numbers
 
 Values = Mapping[int, Floats]
 """Numbers by their column's position. P-values are natural logarithms, however they were printed."""

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri_exp
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.digits import Sizes, rounding
-from jaxposi.interfaces.tables.numbers import Floats
 
 _UNDERFLOW = np.log(1e-300)
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.columns import Column
 from jaxposi.interfaces.inputs.digits import Sizes, rounding
 from jaxposi.interfaces.inputs.fields import Values
 from jaxposi.interfaces.inputs.pvalues import sizes_of_p, z_from_log_p
 from jaxposi.interfaces.inputs.student import critical_value
-from jaxposi.interfaces.tables.numbers import Floats
 
 FORMS = ("se", "variance", "statistic", "interval", "chi_square", "p")
 """What can give a standard error, best first."""

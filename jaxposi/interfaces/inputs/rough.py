@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.columns import Column
 from jaxposi.interfaces.inputs.fields import Fields
 from jaxposi.interfaces.inputs.pvalues import z_from_log_p
 from jaxposi.interfaces.inputs.readings import Effect
-from jaxposi.interfaces.tables.numbers import Floats, half_digit, split_bounds
+from jaxposi.interfaces.tables.numbers import half_digit, split_bounds
 from jaxposi.interfaces.tables.table import Table
 
 # Programs that drop trailing zeros print 0 or 0.0, so a cell's own digits count only if they are finer.

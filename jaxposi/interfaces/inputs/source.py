@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.covariates import Covariate, read_covariates, read_labels
 from jaxposi.interfaces.inputs.estimates import EstimateReader, Estimates
 from jaxposi.interfaces.inputs.notes import Note
 from jaxposi.interfaces.tables.cells import ends_in_total
-from jaxposi.interfaces.tables.numbers import Floats, numbers
+from jaxposi.interfaces.tables.numbers import numbers
 from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.table import Table
 from jaxposi.model.covariates import Categories, Columns
@@ -28,6 +29,10 @@ class Batch(NamedTuple):
     thresholds: Floats | None
     covariates: Columns
     groups: Categories | None
+
+    @property
+    def size(self) -> int:
+        return len(self.estimates.note)
 
 
 class Source:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, ndtri_exp, stdtr, stdtrit
 
-from jaxposi.interfaces.tables.numbers import Floats
+from jaxposi.arrays import Floats
 
 
 def critical_value(df: Floats | float) -> Floats:

@@ -3,12 +3,12 @@
 import dataclasses
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from jaxposi.inference.fitting.search import Known
-from jaxposi.interfaces.adjustment.selection import Selection
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.survey import Survey, survey_table
+from jaxposi.interfaces.adjustment.threshold import Threshold
 from jaxposi.interfaces.inputs.covariates import Covariate
 from jaxposi.interfaces.inputs.dialects import ALL_NAMES
 from jaxposi.interfaces.inputs.source import Source
@@ -28,12 +28,12 @@ def open_survey(arguments: Namespace, known: Known, covariates: Covariates = ())
             f"--min-effect describes a table of hits, so it cannot go with --table {arguments.table}"
         )
     known = dataclasses.replace(known, table=arguments.table, least_effect=arguments.min_effect)
-    stated = _stated_selection(arguments)
-    with open_source(arguments, covariates) as source, Spool() as spool:
+    stated = _stated_threshold(arguments)
+    with open_source(arguments, covariates) as source, closing(Spool()) as spool:
         if stated is None and source.thresholds is not None:
-            stated = Selection("both", source.table.columns[source.thresholds], is_p=True)
+            stated = Threshold("both", source.table.columns[source.thresholds], is_p=True)
         yield survey_table(
-            source, stated, known, arguments.inflation, spool if arguments.command == "adjust" else None
+            source, stated, known, arguments.inflation, spool, keeps_rows=arguments.command == "adjust"
         )
 
 
@@ -67,12 +67,12 @@ def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[S
         yield Source(table, named, None if "df" in named else arguments.df, thresholds, found, groups)
 
 
-def _stated_selection(arguments: Namespace) -> Selection | None:
+def _stated_threshold(arguments: Namespace) -> Threshold | None:
     is_p = arguments.p_threshold is not None
     value = arguments.p_threshold if is_p else arguments.threshold
     if value is None:
         return None
-    selection = Selection(arguments.side, value, is_p)
+    threshold = Threshold(arguments.side, value, is_p)
     if not isinstance(value, str):
-        selection.thresholds()  # refuses a bad number before the table is read
-    return selection
+        threshold.values()  # refuses a bad number before the table is read
+    return threshold

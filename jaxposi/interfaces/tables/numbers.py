@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from jaxposi.arrays import Floats
 from jaxposi.interfaces.tables.cells import is_text
-
-Floats = NDArray[np.float64]
 
 _MISSING = pa.array(["", "NA", "na", "N/A", "n/a", "#N/A", "#NA", "NULL", "null", "None", ".", "-"])
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
