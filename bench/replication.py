@@ -2,7 +2,7 @@
 
     python -m bench replication FOLDER
 
-FOLDER holds the files that docs/fitting.md lists, each with the columns b, se, b_rep and se_rep.
+FOLDER holds the files that docs/calibration.md lists, each with the columns b, se, b_rep and se_rep.
 `jaxposi adjust` sees only b and se, and p_threshold where the table says so. The score is the mean of
 (estimate - b_rep)² / (se² + se_rep²) over the rows scored; lower is better.
 """
