@@ -91,7 +91,8 @@ def wrapped(text: str) -> str:
     """With long sentences broken into lines. The rows of a table, which hold runs of spaces, stay whole."""
     lines = (line.rstrip() for line in text.splitlines())
     return "".join(
-        (line if "  " in line else textwrap.fill(line, WIDTH, subsequent_indent="  ")) + "\n" for line in lines
+        (line if "  " in line else textwrap.fill(line, WIDTH, subsequent_indent="  ")) + "\n"
+        for line in lines
     )
 
 
