@@ -4,13 +4,13 @@ import numpy as np
 from scipy import stats
 
 from jaxposi.interfaces.options.parser import build_parser
-from jaxposi.interfaces.options.source import open_source
+from jaxposi.interfaces.options.results_table import open_results
 
 
 def read_table(folder, text, *options):
     """The estimates, and the reading in words."""
     (folder / "table").write_text(text, "utf-8")
-    with open_source(build_parser().parse_args(["adjust", str(folder / "table"), *options])) as source:
+    with open_results(build_parser().parse_args(["adjust", str(folder / "table"), *options])) as source:
         (batch,) = source.scan("")
         return batch.estimates, " ".join(source.reader.describe())
 

@@ -5,9 +5,9 @@ import pytest
 from results_tables import read_table, z_of
 from scipy import special, stats
 
-from jaxposi.interfaces.inputs.notes import Note
+from jaxposi.interfaces.inputs.estimates import Note
 from jaxposi.interfaces.options.parser import build_parser
-from jaxposi.interfaces.options.source import open_source
+from jaxposi.interfaces.options.results_table import open_results
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_rough_p_value_bounds_z(cell, least_p, most_p, read):
     others = "".join(f"0.5;{p}\n" for p in (0.012, 0.345, 0.678, 0.901, 1e-12))
     found = read(f"beta;p\n{others}-0.3;{cell}\n0.2;NA")
     assert list(found.note) == [0] * 5 + [Note.ROUGH, Note.NO_SE]
-    np.testing.assert_allclose(np.ravel(found.rough), [5, -0.3, -0.3, z_of(most_p), z_of(least_p)])
+    np.testing.assert_allclose(np.vstack(found.rough).ravel(), [5, -0.3, -0.3, z_of(most_p), z_of(least_p)])
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_rough_p_value_bounds_z(cell, least_p, most_p, read):
     ],
 )
 def test_an_estimate_that_prints_as_zero_keeps_its_z(text, least, most, read):
-    np.testing.assert_allclose(np.ravel(read(text).rough), [1, least, most, z_of(0.8), z_of(0.8)])
+    np.testing.assert_allclose(np.vstack(read(text).rough).ravel(), [1, least, most, z_of(0.8), z_of(0.8)])
 
 
 def test_a_row_with_a_standard_error_is_not_rough(read):
@@ -185,9 +185,9 @@ def test_a_row_with_a_standard_error_is_not_rough(read):
 def test_a_p_value_of_zero_is_bounded_by_the_whole_column(tmp_path, monkeypatch):
     monkeypatch.setattr("jaxposi.interfaces.tables.table.BATCH_ROWS", 2)
     (tmp_path / "table").write_text("beta,p\n1,0\n1,0.5\n1,0.2\n1,1e-30")
-    with open_source(build_parser().parse_args(["adjust", str(tmp_path / "table")])) as source:
+    with open_results(build_parser().parse_args(["adjust", str(tmp_path / "table")])) as source:
         first, _ = source.scan("")
-    assert first.estimates.rough.least_z == pytest.approx([z_of(1e-30)])
+    assert first.estimates.rough.ranges.least_z == pytest.approx([z_of(1e-30)])
 
 
 def test_a_threshold_is_not_a_p_value(read):

@@ -5,7 +5,7 @@ import pytest
 from results_tables import LAYOUTS, Results, as_csv, p_of, read_table, z_of
 from scipy import stats
 
-from jaxposi.interfaces.inputs.notes import NOTES, Note
+from jaxposi.interfaces.inputs.estimates import NOTES, Note
 
 
 @pytest.fixture
@@ -175,7 +175,9 @@ def test_a_zero_is_noted_as_perhaps_the_strongest_hit(columns, read):
 
 def test_an_estimate_of_zero_beside_a_statistic_is_rough(read):
     found, _ = read({"OR": ["1.25", "1.00"], "STAT": [2.5, 0.3], "P": p_of(np.array([2.5, 0.3]))})
-    assert list(found.note) == [Note.NONE, Note.ROUGH] and found.rough.least_z == pytest.approx([0.3], 1e-5)
+    assert list(found.note) == [Note.NONE, Note.ROUGH] and found.rough.ranges.least_z == pytest.approx(
+        [0.3], 1e-5
+    )
 
 
 def test_a_row_of_totals_neither_counts_nor_hides_the_reading(read):

@@ -46,6 +46,9 @@ def write_rows(path, header, rows):
 SAVED_AS = {
     **{f"separator {mark!r}": CLEAN.replace(",", mark) for mark in (",", "\t", ";", "|", " ", "   ")},
     "aligned": "   id       b   se \n  007    0.50  0.1 \nSEPT2 -1e-400    2",
+    "no-break spaces": CLEAN.replace(",", "\u00a0\u00a0"),
+    "no-break header": CLEAN.replace(",", "\u00a0", 2).replace(",", " "),
+    "coloured": "\x1b[1;4m" + CLEAN.replace("0.50", "\x1b[32m0.50\x1b[0m"),
     "quoted and spaced": '"id" "b" "se"\n"007" 0.50 0.1\n"SEPT2" -1e-400 2\n',
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "powershell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
@@ -111,11 +114,11 @@ def test_text_is_read_in_the_encodings_that_windows_saves(encoding, word, tmp_pa
     assert rows_of(saved(tmp_path, f"{LONG}{word},1,2\n".encode(encoding)))[-1] == [word, "1", "2"]
 
 
-def test_a_late_character_is_utf_8_or_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxposi.interfaces.tables.blocks._DETECTED_BYTES", 100)
-    assert rows_of(saved(tmp_path, LONG + "é,1,2\n"))[-1][0] == "é"
-    with pytest.raises(ValueError, match="save it as UTF-8"):
-        rows_of(saved(tmp_path, (LONG + "é,1,2\n").encode("cp1252")))
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_late_character_settles_the_encoding(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxposi.interfaces.tables.blocks._DETECTED_BYTES", 2000)
+    monkeypatch.setattr(limits, "CELL", 1000)
+    assert rows_of(saved(tmp_path, (LONG + "é €,1,2\n").encode(encoding)))[-1][0] == "é €"
 
 
 # As written, and as meant.
@@ -156,8 +159,8 @@ def test_a_long_cell_is_read(tmp_path):
     ("content", "complaint"),
     [
         (gzip.compress(b"a" * 9000), "line 1 is over the limit of 800 characters"),
-        (LONG + "1," * 900, "line 5,004 is over the limit of 800 characters"),
-        (LONG + "a" * 200 + ",1,2", "a cell in column 'id' is over the limit of 100 bytes"),
+        (CLEAN + "a,1,2\n" * 300 + "1," * 900, "line 304 is over the limit of 800 characters"),
+        (CLEAN + "a" * 200 + ",1,2", "a cell in column 'id' is over the limit of 100 bytes"),
         ("a,b," * 30, "the header is over the limit of 50 columns"),
         ("\n" * 9000 + CLEAN, "bytes hold no table"),
     ],

@@ -13,7 +13,7 @@ from jaxposi.interfaces.commands.adjust import adjust_table
 from jaxposi.interfaces.commands.messages import report
 from jaxposi.interfaces.options.parser import build_parser
 from jaxposi.interfaces.tables.cells import is_text
-from jaxposi.interfaces.tables.names import unused_name
+from jaxposi.interfaces.tables.names import distinct_names
 from jaxposi.interfaces.tables.numbers import is_missing
 from jaxposi.interfaces.tables.table import Table
 from jaxposi.interfaces.tables.writing import write_table
@@ -38,7 +38,9 @@ def adjust_frame(table: Any, quiet: bool, options: dict[str, Any]) -> Any:
         )
     arguments, results = _arguments(options), []
     arguments.file = (
-        os.fspath(table) if is_path else _as_table(table.to_arrow() if is_polars else _from_pandas(table))
+        os.fspath(table)
+        if is_path
+        else Table.in_memory(table.to_arrow() if is_polars else _from_pandas(table))
     )
 
     def keep(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
@@ -58,12 +60,12 @@ def adjust_frame(table: Any, quiet: bool, options: dict[str, Any]) -> Any:
         renamed = table.rename(dict(zip(table.columns, result.column_names, strict=False)))
         return renamed.hstack(polars.DataFrame(added))
     frame = _with_numbers(result.select(range(first_new))) if is_path else table.copy(deep=False)
-    kept = zip(frame.columns, result.column_names, strict=False)
-    if not is_path and any(str(old) != new for old, new in kept):
-        frame.columns = [
-            old if str(old) == new else new
-            for old, new in zip(frame.columns, result.column_names, strict=False)
+    if not is_path:
+        names = [
+            old if str(old) == new else new for old, new in zip(frame, result.column_names, strict=False)
         ]
+        if names != list(frame):
+            frame.columns = names
     for name, column in zip(added.column_names, added.columns, strict=True):
         frame[name] = column.to_numpy()
     frame.attrs["summary"] = "\n".join(summary)
@@ -101,17 +103,10 @@ def _from_pandas(frame: Any) -> pa.Table:
     return pa.table(columns, [str(name) for name in frame.columns])
 
 
-def _as_table(whole: pa.Table) -> Table:
-    def scan(positions: Any) -> Any:
-        return ((batch, 1.0) for batch in whole.select(list(positions)).to_batches())
-
-    return Table(whole.schema, scan)
-
-
 def _with_numbers(cells: pa.Table) -> Any:
     """A file's cells as a pandas frame. A column of plain numbers is numeric, and one like `007` is not."""
 
-    def typed(column: pa.ChunkedArray) -> Any:
+    def typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if not is_text(column) or pc.any(pc.match_substring_regex(column, r"^[-+]?0\d|^\d{16,}$")).as_py():
             return column
         for number_type in pa.int64(), pa.float64():
@@ -121,7 +116,6 @@ def _with_numbers(cells: pa.Table) -> Any:
                 pass
         return column
 
-    names: list[str] = []
-    for name in cells.column_names:
-        names.append(unused_name(name, names))
-    return pa.table([typed(column) for column in cells.columns], names).to_pandas()
+    return pa.table(
+        [typed(column) for column in cells.columns], distinct_names(cells.column_names)
+    ).to_pandas()

@@ -13,9 +13,9 @@ from jaxposi.interfaces.adjustment.rough_rows import Summaries
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, rows_at
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.svalues import SValues
-from jaxposi.interfaces.inputs.notes import NOTES, Note
-from jaxposi.interfaces.inputs.source import Batch
-from jaxposi.interfaces.tables.pipeline import ahead
+from jaxposi.interfaces.inputs.estimates import NOTES, Note
+from jaxposi.interfaces.inputs.results_table import Batch
+from jaxposi.interfaces.tables.table import ahead
 from jaxposi.model.rules import Rule
 
 _COMPARISON = ("cond_mle", "cond_lower", "cond_upper", "fcr_lower", "fcr_upper")

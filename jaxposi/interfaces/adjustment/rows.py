@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxposi.arrays import Bools, Floats, Ints
 from jaxposi.inference.fitting.rough import Ranges, UsualErrors
-from jaxposi.interfaces.inputs.notes import Note
-from jaxposi.interfaces.inputs.source import Batch
+from jaxposi.interfaces.inputs.estimates import Note
+from jaxposi.interfaces.inputs.results_table import Batch
+from jaxposi.interfaces.inputs.rough import Rough
 from jaxposi.model.covariates import Categories, Columns
 
 
@@ -88,13 +89,13 @@ def exact_rows(batch: Batch, se_factor: float, null: float = 0.0) -> Rows:
     return rows_at(batch, index, b - null if null else b, se * se_factor)
 
 
-def rough_ranges(batch: Batch, se_factor: float) -> tuple[Ints, Ranges] | None:
-    """The positions of the rough rows in the batch and their ranges, if there are any."""
+def rough_ranges(batch: Batch, se_factor: float) -> Rough | None:
+    """Of the rough rows that can be used, if there are any."""
     rough = batch.estimates.rough
     if rough is None or not (kept := batch.estimates.note[rough.rows] == Note.ROUGH).any():
         return None
-    ranges = Ranges(rough.least_b, rough.most_b, rough.least_z / se_factor, rough.most_z / se_factor)
-    return rough.rows[kept], Ranges._make(column[kept] for column in ranges)
+    least_b, most_b, least_z, most_z = (end[kept] for end in rough.ranges)
+    return Rough(rough.rows[kept], Ranges(least_b, most_b, least_z / se_factor, most_z / se_factor))
 
 
 class Calibration(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxposi.arrays import Floats
-from jaxposi.interfaces.inputs.source import Batch
+from jaxposi.interfaces.inputs.results_table import Batch
 
 _BYTES_IN_MEMORY = 2**25
 

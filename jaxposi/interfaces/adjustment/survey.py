@@ -17,8 +17,8 @@ from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.threshold import Threshold
-from jaxposi.interfaces.inputs.notes import NOTES, Note
-from jaxposi.interfaces.inputs.source import Batch, Source
+from jaxposi.interfaces.inputs.estimates import NOTES, Note
+from jaxposi.interfaces.inputs.results_table import Batch, ResultsTable
 
 _MOST_SE = 4096
 # Rows that hold their own thresholds were cut at them if no more than these shares miss, and miss by far.
@@ -30,7 +30,7 @@ class Survey:
     """What one pass shows.
 
     Attributes:
-        source: The table.
+        results: The table.
         stated: The threshold that the options or the table's own column give, if any.
         rows: The number of usable rows.
         observed: Those rows.
@@ -39,7 +39,7 @@ class Survey:
         spool: The batches. It is empty if the command makes no other pass.
     """
 
-    source: Source
+    results: ResultsTable
     stated: Threshold | None
     rows: int
     observed: Observed
@@ -105,14 +105,14 @@ class _Collector:
             self._may_be_cut_on_p = bool(np.mean(abs(b / se) * self.inflation < 1) < 0.02)
         if self._may_be_cut_on_p:
             with np.errstate(all="ignore"):
-                finer = abs(b) / batch.estimates.finest_size() * self.inflation
+                finer = abs(b) / batch.estimates.finest_abs_z() * self.inflation
             se = np.where(b == 0, se, finer)
         rough = rough_ranges(batch, self.inflation)
-        covariates = {} if rough is None else take_covariates(batch.covariates, rough[0])
+        covariates = {} if rough is None else take_covariates(batch.covariates, rough.rows)
         if self.plain:
             self.plain.add(b, se, (), rows.covariates)
             if rough:
-                self.plain.add_rough(rough[1], (), covariates)
+                self.plain.add_rough(rough.ranges, (), covariates)
         if self.hits and self.stated:
             thresholds = self._thresholds(rows.thresholds, se)
             strength = self.stated.strength(b / se)
@@ -148,7 +148,7 @@ class _Collector:
 
 
 def survey_table(
-    source: Source,
+    results: ResultsTable,
     stated: Threshold | None,
     known: Known,
     inflation: float,
@@ -161,7 +161,7 @@ def survey_table(
     if stated and not isinstance(stated.value, str) and 0 < stated.values() < np.inf:
         known = dataclasses.replace(known, threshold=float(stated.values()) / inflation)
     collector = _Collector(stated, known, inflation)
-    for batch in source.scan("Reading"):
+    for batch in results.scan("Reading"):
         collector.add(batch)
         if keeps_rows:
             spool.add(batch)
@@ -169,9 +169,9 @@ def survey_table(
     if not rows:
         reason = NOTES[Note(int(collector.notes.argmax()))]
         raise ValueError(
-            f"no row can be used; the commonest reason is: {reason}. {source.reader.describe()[0]}"
+            f"no row can be used; the commonest reason is: {reason}. {results.reader.describe()[0]}"
         )
     bins, known = collector.settle(rows)
     observed = bins.observed()
-    found = diagnose_rows(observed, known, bins.levels, has_se=source.has_effects)
-    return Survey(source, stated, rows, observed, found, inflation, spool)
+    found = diagnose_rows(observed, known, bins.levels, has_se=results.reader.has_effects)
+    return Survey(results, stated, rows, observed, found, inflation, spool)

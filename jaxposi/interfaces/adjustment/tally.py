@@ -5,8 +5,8 @@ import numpy as np
 from jaxposi.inference.posteriors.totals import Total
 from jaxposi.interfaces.adjustment.columns import Adjustment, NewColumns
 from jaxposi.interfaces.adjustment.rows import RowSample
-from jaxposi.interfaces.inputs.notes import NOTES, Note
-from jaxposi.interfaces.inputs.source import Batch
+from jaxposi.interfaces.inputs.estimates import NOTES, Note
+from jaxposi.interfaces.inputs.results_table import Batch
 
 _SHRINKAGE_STEPS = 1000
 # The effect of the prior's own uncertainty on the total is estimated from this many rows.

@@ -20,9 +20,9 @@ from jaxposi.interfaces.options.adjustment import (
 )
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
-from jaxposi.interfaces.options.source import open_survey
+from jaxposi.interfaces.options.results_table import open_survey
 from jaxposi.interfaces.tables.names import unused_name
-from jaxposi.interfaces.tables.pipeline import ahead
+from jaxposi.interfaces.tables.table import ahead
 from jaxposi.interfaces.tables.writing import check_size, write_table
 from jaxposi.storage import save_prior
 
@@ -43,20 +43,20 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
     units = units if units and given_prior is None else "auto"
     known = known_prior(units, "auto" if arguments.center is None else arguments.center, arguments.family)
     with open_survey(arguments, dataclasses.replace(known, null=arguments.null), covariates) as survey:
-        source = survey.source
-        check_size(arguments.output, survey.rows, len(source.table.schema))
+        results = survey.results
+        check_size(arguments.output, survey.rows, len(results.table.schema))
         adjustment = settle_adjustment(
             survey, padded(given_prior or survey.found.prior), kind, arguments, is_fitted=given_prior is None
         )
-        schema, renamings = _output_schema(source.table.schema, adjustment.fields())
-        tally, figure = Tally(adjustment, adds_up=source.has_effects), None
+        schema, renamings = _output_schema(results.table.schema, adjustment.fields())
+        tally, figure = Tally(adjustment, adds_up=results.reader.has_effects), None
         if arguments.plot:
             from jaxposi.interfaces.commands.figures import AdjustedTableFigure
 
             figure = AdjustedTableFigure(survey, adjustment)
 
         def adjusted() -> Iterator[pa.RecordBatch]:
-            for batch in source.scan("Adjusting", all_columns=True):
+            for batch in results.scan("Adjusting", all_columns=True):
                 columns = adjustment.apply(batch)
                 tally.add(batch, columns)
                 if figure:
@@ -66,7 +66,7 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
         write(schema, ahead(adjusted()))
     if arguments.save_prior:
         save_prior(given_prior or survey.found.prior, arguments.save_prior)
-    lines = [*source.reader.describe(), tally.describe_rows(), *describe_model(survey, given_prior, kind)]
+    lines = [*results.reader.describe(), tally.describe_rows(), *describe_model(survey, given_prior, kind)]
     if adjustment.calibration.null or arguments.null is None:
         lines.append(f"Selection and lfsr are measured from {adjustment.calibration.null:.4g}.")
     lines += tally.describe_selected(adjustment.model.selection.reason)

@@ -21,7 +21,7 @@ from jaxposi.interfaces.adjustment.rows import RowSample
 from jaxposi.interfaces.adjustment.selection import own_cut
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.interfaces.commands.messages import report
-from jaxposi.interfaces.inputs.source import Batch
+from jaxposi.interfaces.inputs.results_table import Batch
 from jaxposi.interfaces.plots.coefficients import MOST_TERMS, coefficients
 from jaxposi.interfaces.plots.fitted_prior import fitted_prior
 from jaxposi.interfaces.plots.risk_curve import gain_curve, risk_curve

@@ -26,7 +26,7 @@ from jaxposi.interfaces.commands.tune_output import (
 )
 from jaxposi.interfaces.options.destinations import check_destinations
 from jaxposi.interfaces.options.prior import stated_prior
-from jaxposi.interfaces.options.source import open_survey
+from jaxposi.interfaces.options.results_table import open_survey
 from jaxposi.interfaces.options.values import number_or_column
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
@@ -115,7 +115,7 @@ def _model(arguments: Namespace) -> tuple[Prior, Floats, str]:
             survey = survey.on_z_scale()
     prior = given_prior or survey.found.prior
     report(
-        *survey.source.reader.describe(),
+        *survey.results.reader.describe(),
         f"Usable rows: {survey.rows:,}.",
         *describe_model(survey, given_prior, kind),
     )

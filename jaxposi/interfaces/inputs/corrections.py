@@ -7,13 +7,17 @@ import numpy as np
 from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.agreement import Agreement, is_plausible
 from jaxposi.interfaces.inputs.choice import Choice
-from jaxposi.interfaces.inputs.columns import Column
-from jaxposi.interfaces.inputs.digits import Sizes
+from jaxposi.interfaces.inputs.columns import Column, Values
 from jaxposi.interfaces.inputs.evidence import Evidence
-from jaxposi.interfaces.inputs.fields import Values
-from jaxposi.interfaces.inputs.pvalues import has_few_decimals, sizes_of_p, z_from_log_p
 from jaxposi.interfaces.inputs.readings import Reading
-from jaxposi.interfaces.inputs.student import could_be_t, z_from_t
+from jaxposi.interfaces.inputs.z_values import (
+    ZRange,
+    could_be_t,
+    has_few_decimals,
+    z_from_log_p,
+    z_from_t,
+    z_range_of_p,
+)
 
 _SIGNIFICANT = 1.96
 
@@ -57,7 +61,7 @@ class Widening:
 def find_widening(evidence: Evidence, choice: Choice, df: float | None) -> Widening | None:
     """Goes by the user's `df`, or else by the degrees of freedom with which the p-values agree."""
     verdict, column = choice.verdict, evidence.df_column
-    if choice.reading.basis.form == "p" or df == np.inf:
+    if choice.reading.source.form == "p" or df == np.inf:
         return None
     if df is not None:
         return Widening(f"{df:g} degrees of freedom", df)
@@ -66,7 +70,7 @@ def find_widening(evidence: Evidence, choice: Choice, df: float | None) -> Widen
         holds = (
             np.ndim(verdict.df) > 0 if is_tested else is_plausible(evidence.sample.values[column.position])
         )
-        if column.is_named or (holds and choice.reading.basis.form != "chi_square"):
+        if column.is_named or (holds and choice.reading.source.form != "chi_square"):
             return Widening(f"degrees of freedom from {column.name}", column)
     if not verdict.is_implied:
         return None
@@ -94,9 +98,9 @@ class ExactTest:
         size, log_p = abs(b / se), values[self.p.position]
         rows = np.flatnonzero((size > (0 if self.everywhere else _SIGNIFICANT)) & np.isfinite(log_p + size))
         rows = rows[abs(z_from_log_p(log_p[rows]) / size[rows] - 1) > 0.01]
-        printed = self.reading.sizes({position: numbers[rows] for position, numbers in values.items()})
-        ours = Sizes._make(end * size[rows] / printed.value for end in printed)
-        theirs = sizes_of_p(log_p[rows], is_log=self.p.role == "log10p")
+        printed = self.reading.z_range({position: numbers[rows] for position, numbers in values.items()})
+        ours = ZRange._make(end * size[rows] / printed.value for end in printed)
+        theirs = z_range_of_p(log_p[rows], is_log=self.p.role == "log10p")
         z = np.clip(size[rows], theirs.least, theirs.most)
         # Two tests near zero may be in any ratio, and a stray p-value may be a slip, so se at most halves.
         z = np.where(self.everywhere & (z > _SIGNIFICANT), z, np.minimum(z, 2 * size[rows]))
@@ -110,14 +114,14 @@ class ExactTest:
         rows = "many rows" if self.everywhere else "some significant rows"
         return (
             f"In {rows}, {self.p.name} differs from the Wald test, so it was taken as the more exact and "
-            f"their standard errors were changed to match. {self.reading.basis.option} turns this off."
+            f"their standard errors were changed to match. {self.reading.source.option} turns this off."
         )
 
 
 def find_exact_test(choice: Choice, widening: Widening | None, df: float | None) -> ExactTest | None:
-    basis = choice.reading.basis
-    if choice.p is None or basis.form == "p" or df is not None or (widening and widening.p):
+    source = choice.reading.source
+    if choice.p is None or source.form == "p" or df is not None or (widening and widening.p):
         return None
-    if choice.verdict.agreement < Agreement.NEAR or (basis.columns[0].is_named and not choice.p.is_named):
+    if choice.verdict.agreement < Agreement.NEAR or (source.column.is_named and not choice.p.is_named):
         return None
     return ExactTest(choice.reading, choice.p, everywhere=choice.verdict.agreement == Agreement.NEAR)

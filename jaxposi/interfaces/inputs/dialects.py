@@ -49,7 +49,7 @@ NAMES: dict[str, tuple[tuple[str, ...], ...]] = {
     "df": (("df", "dof", "df.residual", "df.error", "df.total", "degrees_of_freedom"),),
 }  # fmt: skip
 
-FALSE_FRIENDS = (
+MISLEADING_NAMES = (
     ("B", "AveExpr"),  # limma: the log odds of differential expression
     ("B", "adj.P.Val"),
     ("Tstat", "AC_Allele2"),  # SAIGE: a score
@@ -67,6 +67,11 @@ SHRUNK = (("log2FoldChange", "svalue"),)
 
 SHRINKABLE = (("log2FoldChange", "lfcSE"),)
 """Likewise, but only if its |z| is short of the table's test at all: the tool has no more exact test."""
+
+P_THRESHOLD = (
+    r"(p|pval|pvalue|sig|significance)(thr|thresh|threshold|cut|cutoff)|(threshold|cutoff)(p|pval|pvalue)"
+)
+"""The pattern of the plain name of a column that holds each row's p threshold."""
 
 TEST_COLUMNS = (("TEST", "OBS_CT"), ("TEST", "NMISS"), ("TEST", "GENPOS"), ("Model", "LCI_Effect"))
 """The first column names each row's test, in a table that also has the others: PLINK 2 and 1, and REGENIE."""

@@ -1,5 +1,6 @@
 """Each row's estimate and standard error, or the reason that it has none."""
 
+import enum
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,17 +10,50 @@ from numpy.typing import NDArray
 
 from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.choice import choose_reading
-from jaxposi.interfaces.inputs.columns import Column
+from jaxposi.interfaces.inputs.columns import Column, Fields
 from jaxposi.interfaces.inputs.corrections import find_exact_test, find_widening
 from jaxposi.interfaces.inputs.evidence import Evidence
-from jaxposi.interfaces.inputs.fields import Fields
 from jaxposi.interfaces.inputs.main_test import find_main_test
-from jaxposi.interfaces.inputs.notes import Note
-from jaxposi.interfaces.inputs.pvalues import find_floor, has_few_decimals, z_from_log_p
 from jaxposi.interfaces.inputs.rough import Rough, RoughReader
 from jaxposi.interfaces.inputs.sample import Sample
+from jaxposi.interfaces.inputs.z_values import find_floor, has_few_decimals, z_from_log_p
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.table import Table
+
+
+class Note(enum.IntEnum):
+    """Why a row has no result, or only a rough one."""
+
+    NONE = 0
+    COVARIATE = enum.auto()
+    TOTALS = enum.auto()
+    NO_ESTIMATE = enum.auto()
+    BAD_ESTIMATE = enum.auto()
+    NO_SE = enum.auto()
+    ZERO_SE = enum.auto()
+    BAD_SE = enum.auto()
+    ROUGH = enum.auto()
+    NO_DF = enum.auto()
+    NO_THRESHOLD = enum.auto()
+    NOT_SELECTED = enum.auto()
+    NO_POSTERIOR = enum.auto()
+
+
+NOTES = {
+    Note.NONE: "",
+    Note.COVARIATE: "covariate or other test",
+    Note.TOTALS: "row of totals",
+    Note.NO_ESTIMATE: "estimate is missing or not a number",
+    Note.BAD_ESTIMATE: "estimate is infinite",
+    Note.NO_SE: "standard error is missing or not a number",
+    Note.ZERO_SE: "standard error is 0 as printed, so this may be the strongest hit",
+    Note.BAD_SE: "standard error is not positive and finite",
+    Note.ROUGH: "known only roughly, so se is estimated; at p = 0 or a bound, it may be the strongest hit",
+    Note.NO_DF: "degrees of freedom are missing or not positive",
+    Note.NO_THRESHOLD: "threshold is missing or not a number",
+    Note.NOT_SELECTED: "not selected",
+    Note.NO_POSTERIOR: "no proper posterior",
+}
 
 
 class Estimates(NamedTuple):
@@ -34,7 +68,7 @@ class Estimates(NamedTuple):
     note: NDArray[np.int8]
     rough: Rough | None = None
 
-    def finest_size(self) -> Floats:
+    def finest_abs_z(self) -> Floats:
         """Each usable row's |z|, from its p-value where that agrees.
 
         A table is cut on p, which it prints with more digits than b and se.
@@ -74,8 +108,7 @@ class EstimateReader:
 
         needed = [self._p, self._widening and self._widening.df, self._test and self._test.column]
         columns = [*self._reading.columns, *(column for column in needed if isinstance(column, Column))]
-        source = self._reading.basis.form if self._reading.effect or self._reading.statistic else None
-        self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark, source)
+        self.fields = Fields(list(dict.fromkeys(columns)), evidence.sample.fields.decimal_mark)
 
         self._floor, self._p_tells_z, self._rough = np.nan, False, None
         if self._p:
@@ -83,7 +116,7 @@ class EstimateReader:
             log_p = values[self._p.position]
             self._floor = find_floor(log_p, abs(np.divide(*self._reading.apply(values))))
             self._p_tells_z = not has_few_decimals(log_p[log_p < np.inf]).all()
-            if self._reading.effect and not self._reading.basis.is_spread:
+            if self._reading.effect and not self._reading.source.has_units:
                 self._rough = RoughReader(table, sample, self.fields, self._reading.effect, self._p)
 
     @np.errstate(all="ignore")
@@ -118,6 +151,11 @@ class EstimateReader:
             if rough := self._rough.read(columns, log_p, b, lacks_se):
                 note[rough.rows] = Note.ROUGH
         return Estimates(b, se, log_p if self._p_tells_z else None, note, rough)
+
+    @property
+    def has_effects(self) -> bool:
+        """False if the table has only a test statistic, which then stands for the estimate."""
+        return bool(self._reading.effect or self._reading.statistic)
 
     def as_printed(self, b: Floats) -> Floats:
         """Estimates on the table's own scale."""

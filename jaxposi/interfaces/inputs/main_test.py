@@ -5,12 +5,11 @@ import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from jaxposi.interfaces.inputs.columns import Column, beside
+from jaxposi.arrays import Bools
+from jaxposi.interfaces.inputs.columns import Column, with_companions
 from jaxposi.interfaces.inputs.dialects import MAIN_TESTS, TEST_COLUMNS
 from jaxposi.interfaces.tables.names import listed
 
@@ -21,7 +20,7 @@ class MainTest(NamedTuple):
     column: Column
     pattern: str
 
-    def rows(self, columns: Mapping[int, pa.Array]) -> NDArray[np.bool_]:
+    def rows(self, columns: Mapping[int, pa.Array]) -> Bools:
         labels = columns[self.column.position].cast(pa.string())
         wanted = [label for label in labels.unique().to_pylist() if re.fullmatch(self.pattern, _plain(label))]
         return pc.is_in(labels, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)
@@ -29,7 +28,7 @@ class MainTest(NamedTuple):
 
 def find_main_test(sample: pa.RecordBatch) -> MainTest | None:
     """None if every row is a candidate."""
-    position = next(beside(sample.schema.names, (*TEST_COLUMNS, ("TEST",))), None)
+    position = next(with_companions(sample.schema.names, (*TEST_COLUMNS, ("TEST",))), None)
     if position is None:
         return None
     column = Column(position, sample.schema.names[position].strip(), "test", 0)
@@ -38,7 +37,7 @@ def find_main_test(sample: pa.RecordBatch) -> MainTest | None:
         if any(map(re.compile(pattern).fullmatch, labels)):
             return MainTest(column, pattern)
     # Other tables may name their experiments here. One test alone is the user's own choice of rows.
-    if len(labels) > 1 and position in beside(sample.schema.names, TEST_COLUMNS):
+    if len(labels) > 1 and position in with_companions(sample.schema.names, TEST_COLUMNS):
         raise ValueError(
             f"cannot tell which of the tests {listed(labels)} in column "
             f"{column.name!r} is the variant's own; keep the rows of just one"

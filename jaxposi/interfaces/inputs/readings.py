@@ -7,11 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxposi.arrays import Floats
-from jaxposi.interfaces.inputs.columns import Column
-from jaxposi.interfaces.inputs.digits import Sizes, rounding
-from jaxposi.interfaces.inputs.fields import Values
-from jaxposi.interfaces.inputs.pvalues import sizes_of_p, z_from_log_p
-from jaxposi.interfaces.inputs.student import critical_value
+from jaxposi.interfaces.inputs.columns import Column, Values
+from jaxposi.interfaces.inputs.z_values import ZRange, critical_value, rounding, z_from_log_p, z_range_of_p
 
 FORMS = ("se", "variance", "statistic", "interval", "chi_square", "p")
 """What can give a standard error, best first."""
@@ -31,7 +28,7 @@ class Effect(NamedTuple):
         return f"the log of {self.column.name}" if self.is_ratio else self.column.name
 
 
-class Basis(NamedTuple):
+class Source(NamedTuple):
     """The columns that give the standard error, and whether they are on a ratio's scale."""
 
     form: str
@@ -39,13 +36,18 @@ class Basis(NamedTuple):
     of_ratio: bool = False
 
     @property
-    def is_spread(self) -> bool:
+    def column(self) -> Column:
+        """The only one, or an interval's lower end."""
+        return self.columns[0]
+
+    @property
+    def has_units(self) -> bool:
         """Whether it is in the estimate's units. If not, it states z by itself."""
         return self.form in ("se", "variance", "interval")
 
     @property
     def option(self) -> str:
-        return " ".join([self.columns[0].option, *(column.name for column in self.columns)])
+        return " ".join([self.column.option, *(column.name for column in self.columns)])
 
     def __str__(self) -> str:
         return " to ".join(column.name for column in self.columns)
@@ -59,77 +61,77 @@ class Reading:
     """
 
     effect: Effect | None
-    basis: Basis
+    source: Source
     statistic: Column | None = None
 
     @property
     def columns(self) -> list[Column]:
         extra = [self.effect.column] if self.effect else [self.statistic] if self.statistic else []
-        return [*extra, *self.basis.columns]
+        return [*extra, *self.source.columns]
 
     def apply(self, values: Values, df: Floats | float = np.inf) -> tuple[Floats, Floats]:
         """b and se. An interval is taken for a t interval with `df` degrees of freedom."""
-        form, numbers = self.basis.form, [values[column.position] for column in self.basis.columns]
-        if not self.basis.is_spread:
+        form, numbers = self.source.form, [values[column.position] for column in self.source.columns]
+        if not self.source.has_units:
             z = self._stated_z(values)
             if self.effect is None:
                 return z, np.ones_like(z)
             return (b := self.effect.estimates(values)), abs(b / z)
         if form == "interval":
-            lower, upper = np.log(numbers) if self.basis.of_ratio else numbers
+            lower, upper = np.log(numbers) if self.source.of_ratio else numbers
             se = (upper - lower) / (2 * critical_value(df))
         else:
             se = np.sqrt(numbers[0]) if form == "variance" else numbers[0]
         if self.effect is None:
             return values[self.columns[0].position] * se, se
-        if self.basis.of_ratio and form != "interval":
+        if self.source.of_ratio and form != "interval":
             se = se / values[self.effect.column.position]
         return self.effect.estimates(values), se
 
-    def sizes(self, values: Values) -> Sizes:
+    def z_range(self, values: Values) -> ZRange:
         """|z|, with its range over every way of rounding the numbers."""
-        if self.basis.form == "p":
-            (column,) = self.basis.columns
-            return sizes_of_p(values[column.position], is_log=column.role == "log10p")
-        columns = self.columns if self.basis.is_spread else self.basis.columns
+        if self.source.form == "p":
+            column = self.source.column
+            return z_range_of_p(values[column.position], is_log=column.role == "log10p")
+        columns = self.columns if self.source.has_units else self.source.columns
         ends = [(x - rounding(x), x + rounding(x)) for x in (values[column.position] for column in columns)]
         positions = [column.position for column in columns]
         corners = np.array([self._z(dict(zip(positions, corner, strict=True))) for corner in product(*ends)])
         is_open = np.isnan(corners).any(0)  # a ratio or an error might be zero
         least = np.where(is_open | (corners.min(0) * corners.max(0) <= 0), 0, abs(corners).min(0))
-        return Sizes(abs(self._z(values)), least, np.where(is_open, np.inf, abs(corners).max(0)))
+        return ZRange(abs(self._z(values)), least, np.where(is_open, np.inf, abs(corners).max(0)))
 
     def describe(self) -> list[str]:
-        form, effect = self.basis.form, self.effect
+        form, effect = self.source.form, self.effect
         if effect is None and self.statistic is None:
             return [
-                f"The table has no effect sizes, so the estimate is {self.basis} and its standard error 1."
+                f"The table has no effect sizes, so the estimate is {self.source} and its standard error 1."
             ]
         se = {
-            "se": f"{self.basis}",
-            "variance": f"the square root of {self.basis}",
-            "interval": f"from the 95% interval {self.basis}",
-        }.get(form, f"from the estimate and {self.basis}")
-        if effect and self.basis.of_ratio and form != "interval":
+            "se": f"{self.source}",
+            "variance": f"the square root of {self.source}",
+            "interval": f"from the 95% interval {self.source}",
+        }.get(form, f"from the estimate and {self.source}")
+        if effect and self.source.of_ratio and form != "interval":
             se += f" / {effect.column.name}"
         estimate = effect or f"{self.columns[0].name} times the standard error"
         scale = ["The results are on the log scale."] if effect and effect.is_ratio else []
         return [f"Estimate: {estimate}. Standard error: {se}.", *scale]
 
     def _z(self, values: Values) -> Floats:
-        if not self.basis.is_spread:
+        if not self.source.has_units:
             return self._stated_z(values)
         b, se = self.apply(values)
         return np.where(se > 0, b / se, np.nan)
 
     def _stated_z(self, values: Values) -> Floats:
-        number = values[self.basis.columns[0].position]
-        if self.basis.form == "p":
+        number = values[self.source.column.position]
+        if self.source.form == "p":
             return z_from_log_p(number)
-        return np.sqrt(number) if self.basis.form == "chi_square" else number
+        return np.sqrt(number) if self.source.form == "chi_square" else number
 
 
-def offsets(effect: Effect, interval: Basis, values: Values) -> Floats:
+def offsets(effect: Effect, interval: Source, values: Values) -> Floats:
     """How far each estimate is from the middle of its interval, in widths, beyond any rounding."""
 
     def on_scale(column: Column, is_log: bool) -> tuple[Floats, Floats]:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from jaxposi.arrays import Floats
-from jaxposi.interfaces.inputs.columns import Column
-from jaxposi.interfaces.inputs.fields import Fields
-from jaxposi.interfaces.inputs.pvalues import z_from_log_p
+from jaxposi.arrays import Floats, Ints
+from jaxposi.inference.fitting.rough import Ranges
+from jaxposi.interfaces.inputs.columns import Column, Fields
 from jaxposi.interfaces.inputs.readings import Effect
+from jaxposi.interfaces.inputs.z_values import z_from_log_p
 from jaxposi.interfaces.tables.numbers import half_digit, split_bounds
 from jaxposi.interfaces.tables.table import Table
 
@@ -23,21 +22,10 @@ _FIXED_ZERO = r"[.,]00+\s*$"
 
 
 class Rough(NamedTuple):
-    """The rows of a batch that are known only roughly. The arrays have one entry for each.
+    """The positions in a batch of the rows that are known only roughly, and their ranges."""
 
-    Attributes:
-        rows: Their positions in the batch.
-        least_b: The lower end of the estimate's range, on the scale used.
-        most_b: The upper end, which is the same if the estimate is known.
-        least_z: The lower end of the range of |z|.
-        most_z: The upper end, which may be infinite.
-    """
-
-    rows: NDArray[np.intp]
-    least_b: Floats
-    most_b: Floats
-    least_z: Floats
-    most_z: Floats
+    rows: Ints
+    ranges: Ranges
 
 
 class RoughReader:
@@ -50,9 +38,7 @@ class RoughReader:
         self._effect, self._is_ratio = effect
         self._sample = sample[:2000]
 
-    def read(
-        self, columns: Mapping[int, pa.Array], log_p: Floats, b: Floats, rows: NDArray[np.intp]
-    ) -> Rough | None:
+    def read(self, columns: Mapping[int, pa.Array], log_p: Floats, b: Floats, rows: Ints) -> Rough | None:
         """`rows` have a finite estimate `b`, but no standard error."""
         if not len(rows):
             return None
@@ -61,9 +47,9 @@ class RoughReader:
             b[rows] == 0, self._half_digit(columns[self._effect.position].take(rows), self._effect), 0
         )
         below, above = (np.log1p(-half), np.log1p(half)) if self._is_ratio else (-half, half)
-        rough = Rough(rows, b[rows] + below, b[rows] + above, z_from_log_p(most_p), z_from_log_p(least_p))
-        known = np.isfinite(rough.least_z) & (rough.most_z > 0)
-        return Rough._make(column[known] for column in rough) if known.any() else None
+        ranges = Ranges(b[rows] + below, b[rows] + above, z_from_log_p(most_p), z_from_log_p(least_p))
+        known = np.isfinite(ranges.least_z) & (ranges.most_z > 0)
+        return Rough(rows[known], Ranges._make(end[known] for end in ranges)) if known.any() else None
 
     def _log_p_range(self, cells: pa.Array, log_p: Floats) -> tuple[Floats, Floats]:
         half = self._half_digit(cells, self._p)

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from jaxposi.interfaces.inputs.agreement import is_joint_test
-from jaxposi.interfaces.inputs.columns import Column, find_candidates
+from jaxposi.interfaces.inputs.columns import Column, Fields, find_candidates
 from jaxposi.interfaces.inputs.dialects import NAMES
-from jaxposi.interfaces.inputs.fields import Fields
-from jaxposi.interfaces.inputs.readings import FORMS, Basis, Effect, offsets
+from jaxposi.interfaces.inputs.readings import FORMS, Effect, Source, offsets
 from jaxposi.interfaces.tables.numbers import find_decimal_mark
 
 _ROWS = 1000
@@ -69,21 +68,22 @@ class Sample:
                     found.append(column)
         return list(self._on_each_scale(found))
 
-    def bases(self, effect: Effect | None) -> list[Basis]:
+    def sources(self, effect: Effect | None) -> list[Source]:
         """Whatever might give this estimate its standard error, best first."""
         is_ratio = bool(effect and effect.is_ratio)
-        bases = [Basis(c.role, (c,)) for c in self.columns("se", "variance", "statistic", "chi_square")]
-        bases += [Basis(c.role, (c,), of_ratio=True) for c in self.columns("se", "variance") if is_ratio]
-        bases += [Basis("chi_square", (c,)) for c in self.columns("statistic") if not self.is_signed(c)]
-        bases += [Basis("p", (c,)) for c in self.columns("p", "log10p")]
+        sources = [Source(c.role, (c,)) for c in self.columns("se", "variance", "statistic", "chi_square")]
+        sources += [Source(c.role, (c,), of_ratio=True) for c in self.columns("se", "variance") if is_ratio]
+        sources += [Source("chi_square", (c,)) for c in self.columns("statistic") if not self.is_signed(c)]
+        sources += [Source("p", (c,)) for c in self.columns("p", "log10p")]
         for ends in zip(self.columns("lower"), self.columns("upper"), strict=False):
-            intervals = [Basis("interval", ends, of_ratio) for of_ratio in (is_ratio, not is_ratio)]
+            intervals = [Source("interval", ends, of_ratio) for of_ratio in (is_ratio, not is_ratio)]
+            # An interval is on the scale on which it holds the estimates.
             holding = [
-                b for b in intervals if effect and np.mean(offsets(effect, b, self.values) <= 0.5) >= 0.9
+                s for s in intervals if effect and np.mean(offsets(effect, s, self.values) <= 0.5) >= 0.9
             ]
-            bases += holding or intervals[: ends[0].is_named]
-        bases = [b for b in bases if b.columns[0].is_named or b.columns[0] not in self.joint_tests]
-        return sorted(bases, key=lambda basis: FORMS.index(basis.form))
+            sources += holding or intervals[: ends[0].is_named]
+        sources = [s for s in sources if s.column.is_named or s.column not in self.joint_tests]
+        return sorted(sources, key=lambda source: FORMS.index(source.form))
 
     def _on_each_scale(self, columns: Sequence[Column]) -> Iterator[Effect]:
         """Negative numbers show that a column holds no ratios, whatever its name."""

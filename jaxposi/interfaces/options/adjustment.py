@@ -13,7 +13,7 @@ from jaxposi.interfaces.adjustment.rows import Calibration
 from jaxposi.interfaces.adjustment.selection import Selection, own_cut
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.interfaces.adjustment.threshold import Threshold, false_discovery_threshold
-from jaxposi.interfaces.options.source import Covariates
+from jaxposi.interfaces.options.results_table import Covariates
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import threshold_from_p

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from jaxposi.interfaces.tables import limits
 from jaxposi.interfaces.tables.blocks import Block
-from jaxposi.interfaces.tables.header import HEAD_ROWS, find_header, header_score
+from jaxposi.interfaces.tables.names import HEAD_ROWS, find_header, header_score
 from jaxposi.interfaces.tables.quoting import SPACES, Splitter
 
 # A tie goes to the earlier one: commas may be decimal marks, and spaces turn up in any text.
@@ -20,12 +20,21 @@ _HEAD_CELLS = 500_000
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` is the offset of the first byte after the header."""
+    """How a text table is laid out.
+
+    Attributes:
+        separator: What separates the cells.
+        names: The header's cells.
+        start: The offset of the first byte after the header.
+        score: How much like a table the first lines are when they are read so.
+        is_no_break: Whether no-break spaces separate cells too, as in a table copied from a web page.
+    """
 
     separator: str
     names: list[str]
     start: int
     score: tuple[int, ...]
+    is_no_break: bool = False
 
 
 def find_layout(blocks: Iterator[Block], expected: Collection[str]) -> Layout:
@@ -36,6 +45,8 @@ def find_layout(blocks: Iterator[Block], expected: Collection[str]) -> Layout:
         if head.count(b"\n", start) > HEAD_ROWS or len(head) > 2 * limits.LINE:
             break
     layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, start, separator, expected))]
+    if (spaced := plain_spaces(head)) != head and (layout := _layout(spaced, start, SPACES, expected)):
+        layouts.append(replace(layout, is_no_break=True))
     if not layouts:
         is_empty = len(head) <= 2 * limits.LINE and not head.strip()
         raise ValueError("it is empty" if is_empty else f"its first {len(head):,} bytes hold no table")
@@ -43,6 +54,11 @@ def find_layout(blocks: Iterator[Block], expected: Collection[str]) -> Layout:
     if len(layout.names) > limits.COLUMNS:
         raise limits.TooLarge("the header", limits.COLUMNS, "columns")
     return layout
+
+
+def plain_spaces(text: bytes) -> bytes:
+    """A no-break space takes two bytes, so two spaces in its place move no offset."""
+    return text.replace("\N{NO-BREAK SPACE}".encode(), b"  ")
 
 
 def _skip(head: bytes, start: int) -> int:

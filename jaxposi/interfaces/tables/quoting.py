@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxposi.interfaces.tables import limits
 from jaxposi.interfaces.tables.blocks import Block
-from jaxposi.interfaces.tables.header import is_number
+from jaxposi.interfaces.tables.names import is_number
 
 SPACES = " "
 """The separator that stands for any run of spaces and tabs."""

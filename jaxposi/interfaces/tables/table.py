@@ -1,13 +1,17 @@
 """The form in which every file format is handed to the commands."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import repeat
+from typing import TypeVar
 
 import pyarrow as pa
 
 BATCH_ROWS = 2**18
 _BATCH_BYTES = 2**26
 
+Item = TypeVar("Item")
 Scan = Callable[[Sequence[int]], Iterator[tuple[pa.RecordBatch, float]]]
 """Reads the columns at some positions. Each piece comes with the share of the file read so far."""
 
@@ -22,6 +26,12 @@ class Table:
 
     schema: pa.Schema
     scan: Scan
+
+    @classmethod
+    def in_memory(cls, whole: pa.Table) -> "Table":
+        return cls(
+            whole.schema, lambda positions: zip(whole.select(list(positions)).to_batches(), repeat(1.0))
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -54,3 +64,12 @@ class Table:
 
 def text_schema(names: Sequence[str]) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names])
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as maker:
+        upcoming = maker.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = maker.submit(next, items, None)
+            yield item

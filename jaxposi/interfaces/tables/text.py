@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from jaxposi.interfaces.tables.blocks import Block, TextFile
-from jaxposi.interfaces.tables.layout import Layout, find_layout
+from jaxposi.interfaces.tables.layout import Layout, find_layout, plain_spaces
 from jaxposi.interfaces.tables.limits import check_cells
-from jaxposi.interfaces.tables.pipeline import ahead
 from jaxposi.interfaces.tables.quoting import SPACES, Splitter, wrong_width
-from jaxposi.interfaces.tables.table import Table, text_schema
+from jaxposi.interfaces.tables.table import Table, ahead, text_schema
 
 
 def read_text(path: Path, compression: str | None, expected: Collection[str]) -> Table:
@@ -22,7 +21,7 @@ def read_text(path: Path, compression: str | None, expected: Collection[str]) ->
 
     def scan(positions: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
         names = [layout.names[position] for position in positions]
-        blocks = splitter.standard(_body(file, layout.start), len(layout.names))
+        blocks = splitter.standard(_body(file, layout), len(layout.names))
         for block in ahead(blocks):
             for batch in _parse(block, layout, positions):
                 check_cells(batch.columns, names)
@@ -31,8 +30,11 @@ def read_text(path: Path, compression: str | None, expected: Collection[str]) ->
     return Table(text_schema(layout.names), scan)
 
 
-def _body(file: TextFile, start: int) -> Iterator[Block]:
+def _body(file: TextFile, layout: Layout) -> Iterator[Block]:
+    start = layout.start
     for block in file.blocks():
+        if layout.is_no_break:
+            block = block._replace(text=plain_spaces(block.text))
         if start < len(block.text):
             yield block.after(max(start, 0))
         start -= len(block.text)
@@ -81,7 +83,8 @@ def _single_spaced(text: bytes) -> bytes:
             codes = np.where(is_space, np.uint8(ord(" ")), codes)
         is_blank = is_space | (codes == ord("\n")) | (codes == ord("\r"))
         if (is_spare := is_space & np.roll(is_blank, side)).any():
-            bits = pa.py_buffer(~np.packbits(is_spare, bitorder="little"))  # several times as fast as a mask
+            # Arrow's filter is quicker than NumPy's mask.
+            bits = pa.py_buffer(~np.packbits(is_spare, bitorder="little"))
             codes = (
                 pa.array(codes).filter(pa.Array.from_buffers(pa.bool_(), len(codes), [None, bits])).to_numpy()
             )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, repeat, zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 from zipfile import ZipFile
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from jaxposi.interfaces.tables import limits
 from jaxposi.interfaces.tables.cells import as_text
-from jaxposi.interfaces.tables.header import HEAD_ROWS, find_header, header_score
+from jaxposi.interfaces.tables.names import HEAD_ROWS, find_header, header_score
 from jaxposi.interfaces.tables.table import Table, text_schema
 
 _ADVICE = "save it again as an Excel workbook (not Strict Open XML) or as CSV"
@@ -38,8 +38,7 @@ def read_workbook(path: Path, expected: Collection[str], sheet: str | None) -> T
     columns = [column for column in columns if pc.max(pc.binary_length(column)).as_py()]
     schema = text_schema([column[0].as_py() for column in columns])
     limits.check_cells(columns, schema.names)
-    body = pa.table([column[1:] for column in columns], schema=schema)
-    return Table(schema, lambda positions: zip(body.select(list(positions)).to_batches(), repeat(1.0)))
+    return Table.in_memory(pa.table([column[1:] for column in columns], schema=schema))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from jaxposi.atomic import written_whole
 from jaxposi.interfaces.tables.cells import contains_any
-from jaxposi.interfaces.tables.names import unused_name
+from jaxposi.interfaces.tables.names import distinct_names
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _FORMATS = (*_SEPARATORS, *(f"{suffix}.gz" for suffix in _SEPARATORS), ".parquet", ".xlsx")
@@ -60,9 +60,7 @@ def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.Recor
 def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     import pyarrow.parquet as pq
 
-    names: list[str] = []
-    for name in schema.names:  # readers of Parquet refuse repeated names
-        names.append(unused_name(name, names))
+    names = distinct_names(schema.names)  # readers of Parquet refuse repeated names
     schema = pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
     repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(file, schema, use_dictionary=repetitive, dictionary_pagesize_limit=2**16) as writer:

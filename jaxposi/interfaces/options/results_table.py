@@ -9,10 +9,10 @@ from jaxposi.inference.fitting.search import Known
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.survey import Survey, survey_table
 from jaxposi.interfaces.adjustment.threshold import Threshold
+from jaxposi.interfaces.inputs.columns import find_p_thresholds
 from jaxposi.interfaces.inputs.covariates import Covariate
 from jaxposi.interfaces.inputs.dialects import ALL_NAMES
-from jaxposi.interfaces.inputs.source import Source
-from jaxposi.interfaces.inputs.thresholds import find_p_thresholds
+from jaxposi.interfaces.inputs.results_table import ResultsTable
 from jaxposi.interfaces.tables.names import find_column
 from jaxposi.interfaces.tables.reading import open_table
 
@@ -29,16 +29,16 @@ def open_survey(arguments: Namespace, known: Known, covariates: Covariates = ())
         )
     known = dataclasses.replace(known, table=arguments.table, least_effect=arguments.min_effect)
     stated = _stated_threshold(arguments)
-    with open_source(arguments, covariates) as source, closing(Spool()) as spool:
-        if stated is None and source.thresholds is not None:
-            stated = Threshold("both", source.table.columns[source.thresholds], is_p=True)
+    with open_results(arguments, covariates) as results, closing(Spool()) as spool:
+        if stated is None and results.thresholds is not None:
+            stated = Threshold("both", results.table.columns[results.thresholds], is_p=True)
         yield survey_table(
-            source, stated, known, arguments.inflation, spool, keeps_rows=arguments.command == "adjust"
+            results, stated, known, arguments.inflation, spool, keeps_rows=arguments.command == "adjust"
         )
 
 
 @contextmanager
-def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[Source]:
+def open_results(arguments: Namespace, covariates: Covariates = ()) -> Iterator[ResultsTable]:
     lower, upper = arguments.ci or (None, None)
     options = {
         "estimate": arguments.estimate,
@@ -64,7 +64,7 @@ def open_source(arguments: Namespace, covariates: Covariates = ()) -> Iterator[S
         ]
         best_of = getattr(arguments, "best_of", None)
         groups = None if best_of is None else find_column(table.columns, best_of, "--best-of")
-        yield Source(table, named, None if "df" in named else arguments.df, thresholds, found, groups)
+        yield ResultsTable(table, named, None if "df" in named else arguments.df, thresholds, found, groups)
 
 
 def _stated_threshold(arguments: Namespace) -> Threshold | None:

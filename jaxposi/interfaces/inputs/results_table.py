@@ -9,12 +9,10 @@ from tqdm import tqdm
 
 from jaxposi.arrays import Floats
 from jaxposi.interfaces.inputs.covariates import Covariate, read_covariates, read_labels
-from jaxposi.interfaces.inputs.estimates import EstimateReader, Estimates
-from jaxposi.interfaces.inputs.notes import Note
+from jaxposi.interfaces.inputs.estimates import EstimateReader, Estimates, Note
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.numbers import numbers
-from jaxposi.interfaces.tables.pipeline import ahead
-from jaxposi.interfaces.tables.table import Table
+from jaxposi.interfaces.tables.table import Table, ahead
 from jaxposi.model.covariates import Categories, Columns
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
@@ -35,7 +33,7 @@ class Batch(NamedTuple):
         return len(self.estimates.note)
 
 
-class Source:
+class ResultsTable:
     """A results table, with the columns settled.
 
     Args:
@@ -64,19 +62,15 @@ class Source:
         self.thresholds, self._groups = thresholds, groups
         self._covariates = [each.settled(sample, self.reader.fields.decimal_mark) for each in covariates]
 
-    @property
-    def has_effects(self) -> bool:
-        """Whether the rows are more than test statistics."""
-        return self.reader.fields.source is not None
-
     def scan(self, task: str, *, all_columns: bool = False) -> Iterator[Batch]:
         """One pass, with a progress bar on a terminal."""
         with tqdm(desc=task, total=1.0, disable=None, leave=False, delay=0.5, bar_format=_BAR) as bar:
             yield from ahead(self._batches(all_columns, bar))
 
     def _batches(self, all_columns: bool, bar: tqdm) -> Iterator[Batch]:
-        needed = {0, *self.reader.fields.position.values(), self.thresholds or 0, self._groups or 0}
-        needed |= {each.position for each in self._covariates}
+        needed = {0, self.thresholds or 0, self._groups or 0}
+        needed |= {column.position for column in self.reader.fields.columns}
+        needed |= {covariate.position for covariate in self._covariates}
         positions = range(len(self.table.schema)) if all_columns else sorted(needed)
         start, earlier = 0, 0.0
         for cells in self.table.batches(positions, lambda share: bar.update(share - bar.n)):
