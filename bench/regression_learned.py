@@ -1,9 +1,10 @@
 """Coverage of the submodel's target with no prior and no σ given, for each way of choosing the model.
 
 Columns have correlations 0.5^|i−j| and σ is 1. No truth is a draw from the prior that is learned.
-The lasso is slow and keeps many columns, so it gets a third of the data sets.
+The cross-validated lasso is slow and keeps many columns, so it gets a third of the data sets.
 
 python -m bench regression_learned [--shapes 100x30 100x300] [--truths sparse dense] [--replicates 300]
+python -m bench regression_learned --kind fixed --shapes 100x10 100x30
 """
 
 import argparse
@@ -23,6 +24,8 @@ from bench.truth.regression_models import (
 
 
 def rules(X, y):
+    if options.kind == "fixed":
+        return {"screen": jp.Screen(2), "lasso": jp.Lasso(1.5, standardize=True), "steps": jp.Stepwise(5)}
     most_correlated = np.argsort(-np.abs(np.corrcoef(y, X.T)[0, 1:]))[:8]
     return {
         "cv": jp.Lasso("cv"),
@@ -35,7 +38,8 @@ def rules(X, y):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--shapes", nargs="+", default=["100x30", "100x300"])
 parser.add_argument("--truths", nargs="+", choices=TRUTHS, default=["sparse", "dense"])
-parser.add_argument("--rules", nargs="+", default=["cv", "bic", "steps", "columns"])
+parser.add_argument("--rules", nargs="+", help="default: all of the kind's")
+parser.add_argument("--kind", choices=["random", "fixed"], default="random")
 parser.add_argument("--replicates", type=int, default=300)
 parser.add_argument("--ess", type=int, default=300)
 parser.add_argument("--seed", type=int, default=0)
@@ -46,10 +50,12 @@ for shape, truth in itertools.product(options.shapes, options.truths):
     for replicate in range(options.replicates):
         X, mean, y = simulate_regression(rng, *map(int, shape.split("x")), truth)
         for name, rule in rules(X, y).items():
-            if name not in options.rules or (name == "cv" and 3 * replicate >= options.replicates):
+            if name not in (options.rules or [name]) or (
+                name == "cv" and 3 * replicate >= options.replicates
+            ):
                 continue
             try:
-                fit = jp.regression(X, y, rule, kind="random", ess=options.ess, key=replicate)
+                fit = jp.regression(X, y, rule, kind=options.kind, ess=options.ess, key=replicate)
             except jp.ConvergenceError:
                 failures += 1
                 continue

@@ -4,7 +4,7 @@ The polyhedral intervals are those of selectiveInference's `fixedLassoInf` and `
 without their search limit of 100 standard errors. `--check` compares them with the `lassoinf` package.
 
 python -m bench regression_polyhedral diabetes [--check]
-python -m bench regression_polyhedral sparse dense [--replicates 200] [--fixed 40]
+python -m bench regression_polyhedral sparse dense [--replicates 200] [--flat 40]
 """
 
 import argparse
@@ -20,7 +20,11 @@ from bench.truth.regression_models import coverage, simulate_regression, submode
 
 # A coefficient was narrowly selected if its estimate is within this many standard errors of another model.
 NARROW = 0.5
-PRIORS = {"random": None, "fixed": jp.Flat()}
+METHODS = {
+    "random": {"kind": "random"},
+    "fixed": {"kind": "fixed"},
+    "flat": {"kind": "fixed", "prior": jp.Flat()},
+}
 
 
 def reduced(X):
@@ -81,8 +85,8 @@ def diabetes(check):
     for rule in jp.Lasso(100), jp.Stepwise(5):
         model, ends, gaps, _ = polyhedral(X, y, rule, sigma)
         found = {
-            kind: jp.regression(X, y, rule, PRIORS[kind], kind=kind, sigma=sigma, ess=4000).interval()
-            for kind in ("random", "fixed")
+            name: jp.regression(X, y, rule, **method, sigma=sigma, ess=4000).interval()
+            for name, method in METHODS.items()
         } | {"polyhedral": ends}
         if check and isinstance(rule, jp.Lasso):
             found["lassoinf"] = by_lassoinf(X, y, 100, sigma)
@@ -111,13 +115,13 @@ def simulation(truth, rule, options):
         if not len(model):
             continue
         intervals, target = {"polyhedral": ends}, submodel_target(X, mean, model)
-        for kind in ["random", "fixed"][: 1 + (replicate < options.fixed)]:
+        for name in list(METHODS)[: 2 + (replicate < options.flat)]:
             try:
-                intervals[kind] = jp.regression(
-                    X, y, rule, PRIORS[kind], kind=kind, sigma=1, ess=300, key=replicate
+                intervals[name] = jp.regression(
+                    X, y, rule, **METHODS[name], sigma=1, ess=300, key=replicate
                 ).interval()
             except jp.ConvergenceError as error:
-                print(f"data set {replicate}, {kind} kind: {error}")
+                print(f"data set {replicate}, {name}: {error}")
         for method, (lower, upper) in intervals.items():
             is_infinite = unbounded if method == "polyhedral" else np.isinf(upper - lower)
             found[method].append(
@@ -152,7 +156,7 @@ def simulation(truth, rule, options):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", nargs="+", choices=["diabetes", "sparse", "dense"])
 parser.add_argument("--replicates", type=int, default=200)
-parser.add_argument("--fixed", type=int, default=40, help="how many data sets the fixed kind is run on")
+parser.add_argument("--flat", type=int, default=40, help="how many data sets the flat prior is run on")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--check", action="store_true")
 options = parser.parse_args()

@@ -71,6 +71,13 @@ def test_more_columns_than_rows_need_no_option(tmp_path, capsys, rule):
     assert "PoSI" not in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("rule", [(), ("--lasso", 2), ("--stepwise", 1)])
+def test_the_fixed_kind_takes_the_default_of_the_library(table, tmp_path, capsys, rule):
+    table.to_csv(tmp_path / "in.csv", index=False)
+    assert regress(tmp_path / "in.csv", "--response", "outcome", "--kind", "fixed", *rule) == 0
+    assert "fixed kind, probability-matching prior" in capsys.readouterr().out
+
+
 def test_a_row_of_totals_is_no_observation(table, tmp_path):
     table.loc[len(table)] = ["Total", *table[["dose", "age", "outcome"]].sum()]
     table.to_csv(tmp_path / "in.csv", index=False)
@@ -90,6 +97,7 @@ def test_a_row_of_totals_is_no_observation(table, tmp_path):
         (["--response", "weight", "--exclude", "height"], "2 things.*'weight'.*'height'"),
         (["--response", "outcome", "--predictors", "id", "dose"], "cannot be used.*'id'"),
         (["--response", "outcome", "--lasso", "cv", "--kind", "fixed"], "cannot condition.*random"),
+        (["--response", "outcome", "--kind", "fixed", "--save-prior", "p.json"], "no prior to save"),
         (["--response", "outcome", "--stepwise", "1.5"], "--stepwise"),
         (["--response", "outcome", "--sigma", "0"], "--sigma"),
         (["--response", "outcome", "--screen", "-1"], "--screen"),

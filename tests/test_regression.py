@@ -93,7 +93,7 @@ def test_unknown_sigma_a_point_mass_and_z_units_match_quadrature():
 
 def test_flat_prior_with_a_near_miss_matches_the_one_dimensional_posterior():
     """The lasso's conditions on the kept and the dropped column are independent."""
-    fit = fit_pair(0.6, (2.3, 0.6 * 0.3 + 1.99), jp.Lasso(2), None, "fixed", ess=1000)
+    fit = fit_pair(0.6, (2.3, 0.6 * 0.3 + 1.99), jp.Lasso(2), jp.Flat(), "fixed", ess=1000)
     assert fit.model.tolist() == [0]
     exact = jp.posterior(2.3, jp.Above(2.0), jp.Flat(), kind="fixed")
     assert abs(fit.mean() - exact.mean()) < 4 * fit.diagnostics.mcse

@@ -12,7 +12,8 @@ from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold
 
 import jaxposi as jp
-from bench.truth.regression_models import coverage, covered, simulate_regression, submodel_target
+from bench.truth.regression_models import coverage, covered, fit_pair, simulate_regression, submodel_target
+from jaxposi.frequentist import conditional_interval
 from jaxposi.inference.regression import learned_prior, random_kind
 
 
@@ -168,16 +169,52 @@ def test_a_categorical_keeps_its_order_and_without_an_intercept_all_its_levels(p
         learn(X.where(X != 2), y, jp.Screen(0))
 
 
-@pytest.mark.parametrize("sigma", [1, None])
-def test_stepwise_under_the_fixed_kind_covers_with_no_prior(sigma):
+FIXED_RULES = [jp.Screen(2), jp.Lasso(1.5, standardize=True), jp.Stepwise(5)]
+
+
+@pytest.mark.parametrize("rule", FIXED_RULES)
+def test_the_fixed_kind_covers_a_sparse_truth_with_no_prior(rule):
     rng, hits = np.random.default_rng(5), []
-    for _ in range(120 if sigma else 40):
+    for sigma in [1] * 60 + [None] * 10:
         X, mean, y = simulate_regression(rng, 100, 10, "sparse")
-        fit = jp.regression(X, y, jp.Stepwise(5), kind="fixed", sigma=sigma)
-        (lower, upper), target = fit.interval(), submodel_target(X, mean, fit.model)
-        hits.append((lower <= target) & (target <= upper))
+        fit = jp.regression(X, y, rule, kind="fixed", sigma=sigma)
+        assert np.isfinite([fit.mean(), fit.std(), *fit.interval()]).all()
+        hits.append(covered(fit, submodel_target(X, mean, fit.model))[0])
     share, error = coverage(hits)
-    assert abs(share - 0.95) < 3 * error < 0.09
+    assert abs(share - 0.95) < 3 * error < 0.06
+
+
+@pytest.mark.parametrize("rule", FIXED_RULES)
+def test_with_no_prior_the_fixed_kind_inverts_a_scan_of_the_same_model(rule):
+    X, _, y = simulate_regression(np.random.default_rng(1), 100, 8, "sparse")
+    X = (X - X.mean(0)) / X.std(0) / 10
+    fit, steps = jp.regression(X, y, rule, kind="fixed", sigma=1), np.arange(-1200, 1200) / 80 + 1 / 160
+    weakest = np.argmin(np.abs(fit.least_squares.estimate) / fit.least_squares.se)
+    estimate, se = fit.least_squares.estimate[weakest], fit.least_squares.se[weakest]
+    direction = np.linalg.pinv(X[:, fit.model])[weakest] / se
+    models = (np.flatnonzero(rule.signs(X, np.ones(8), y + step * direction)) for step in steps)
+    steps = steps[[np.array_equal(model, fit.model) for model in models]]
+    shifts = (np.array(fit.interval(0.8))[:, weakest, None] - estimate) / se
+    np.testing.assert_allclose(softmax(-((steps - shifts) ** 2) / 2, 1) @ (steps > 0), [0.1, 0.9], atol=0.004)
+
+
+@pytest.mark.parametrize("rule", [jp.Screen(2), jp.Lasso(2)])
+@pytest.mark.parametrize("rho", [0, 1e-5])
+def test_independent_columns_get_their_conditional_intervals(rule, rho):
+    fit = fit_pair(rho, (-2.001, 3.5), rule, None, "fixed")
+    np.testing.assert_allclose(fit.interval(), conditional_interval([-2.001, 3.5], 2.0), atol=0.003)
+
+
+def test_a_near_tie_is_pointed_out_and_a_tie_is_refused():
+    """The second column would enter if the first score rose by `gap`, and the first leave if it fell."""
+
+    def fit(gap):
+        return fit_pair(0.6, (2 + gap, 2 - 0.6 * gap), jp.Screen(2), None, "fixed")
+
+    assert "say little about 'x0'" in repr(fit(0.01))
+    assert "say little" not in repr(fit(2.0))
+    with pytest.raises(ValueError, match=r"tied.*'x0'"):
+        fit(1e-9)
 
 
 def test_steps_that_were_never_in_doubt_leave_least_squares_as_it_is():

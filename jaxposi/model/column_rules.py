@@ -14,7 +14,7 @@ from jaxposi.numerics.pytree import Pytree, static
 _DEPENDENT = 1e-5
 
 
-class Event(NamedTuple):
+class Box(NamedTuple):
     """A selection event as one condition per column on the statistics `contrasts @ Xᵀy`.
 
     X has unit columns here. The statistic of a selected column lies outside `(lower, upper)`, and
@@ -25,6 +25,12 @@ class Event(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
+    def room(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
+        """How many times `change` can be added to `scores = Xᵀy` before the model or its signs change."""
+        least = np.select([signs > 0, signs < 0], [self.upper, -np.inf], self.lower)
+        most = np.select([signs > 0, signs < 0], [np.inf, self.lower], self.upper)
+        return _room(self.contrasts @ scores, self.contrasts @ change, least, most)
+
 
 class Cone(NamedTuple):
     """An event with more conditions than columns: `faces @ contrasts @ Xᵀy ≥ 0`, for unit columns."""
@@ -32,8 +38,17 @@ class Cone(NamedTuple):
     contrasts: np.ndarray
     faces: np.ndarray
 
+    def room(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
+        """As for a `Box`."""
+        return _room(*(self.faces @ (self.contrasts @ x) for x in (scores, change)), 0.0, np.inf)
 
-def _amount(value: Any, name: str) -> Array:
+
+def _room(values: np.ndarray, rates: np.ndarray, least: Array, most: Array) -> float:
+    moves = np.abs(rates) > 1e-10  # the rest is rounding error
+    return float(np.min((np.where(rates > 0, most, least) - values)[moves] / rates[moves], initial=np.inf))
+
+
+def _not_negative(value: Any, name: str) -> Array:
     value = as_array(value, name)
     if value.ndim or is_known_true(~((value >= 0) & (value < np.inf))):
         raise ValueError(f"{name} must be one finite number that is not negative")
@@ -47,7 +62,7 @@ class ColumnRule(Pytree):
         """The sign of each selected column, and 0 for the rest."""
         raise NotImplementedError
 
-    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Event | Cone:
+    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Box | Cone:
         """All the responses that would have led to the same report."""
         raise NotImplementedError
 
@@ -60,27 +75,30 @@ class Screen(ColumnRule):
     """Marginal screening: keeps column j when `|x_jᵀy| / ‖x_j‖ ≥ threshold`.
 
     The threshold is in the units of y, so `2 * sigma` screens at |z| ≥ 2. The fixed kind conditions on
-    which columns were kept, and not on their signs.
+    which columns were kept.
     """
 
     threshold: Array
 
     def __post_init__(self) -> None:
-        self._set(threshold=_amount(self.threshold, "threshold"))
+        self._set(threshold=_not_negative(self.threshold, "threshold"))
+
+    def thresholds(self, lengths: np.ndarray) -> np.ndarray:
+        return np.full(len(lengths), float(self.threshold))
 
     def signs(self, columns: np.ndarray, lengths: np.ndarray, y: np.ndarray) -> np.ndarray:
         scores = y @ columns
         return np.copysign(np.abs(scores) >= float(self.threshold), scores)
 
-    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Event:
-        bound = np.full(len(signs), float(self.threshold))
-        return Event(np.eye(len(signs)), -bound, bound)
+    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Box:
+        bound = self.thresholds(lengths)
+        return Box(np.eye(len(signs)), -bound, bound)
 
 
 class Lasso(ColumnRule):
     """Keeps the nonzero coefficients of the minimiser of `½‖y − Xβ‖² + penalty ‖β‖₁`.
 
-    The fixed kind conditions on which columns were kept and on their signs.
+    The fixed kind conditions on which columns were kept, and with a given prior on their signs too.
 
     Attributes:
         penalty: n times scikit-learn's `alpha`, or `"cv"` for the penalty with the least error in
@@ -96,7 +114,7 @@ class Lasso(ColumnRule):
         if self.standardize is None:
             self._set(standardize=not self.has_event())
         if self.has_event():
-            self._set(penalty=_amount(self.penalty, "penalty"))
+            self._set(penalty=_not_negative(self.penalty, "penalty"))
             if is_known_true(self.penalty == 0):
                 raise ValueError("penalty must be positive; Screen(0) keeps every column")
         elif self.penalty != "cv":
@@ -105,8 +123,8 @@ class Lasso(ColumnRule):
     def has_event(self) -> bool:
         return not isinstance(self.penalty, str)
 
-    def _penalties(self, lengths: np.ndarray) -> np.ndarray:
-        """On the coefficients of unit columns."""
+    def thresholds(self, lengths: np.ndarray) -> np.ndarray:
+        """The penalties on unit columns. Orthogonal ones are kept where `|x_jᵀy|` exceeds them."""
         return float(self.penalty) / (np.ones_like(lengths) if self.standardize else lengths)
 
     def signs(self, columns: np.ndarray, lengths: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -116,18 +134,18 @@ class Lasso(ColumnRule):
         # to nonnegative least squares, whose active set is exact where coordinate descent's is not.
         size = np.linalg.norm(y) or 1.0
         both = np.hstack([columns, -columns])
-        excess = (y @ both - np.tile(self._penalties(lengths), 2)) / size
+        excess = (y @ both - np.tile(self.thresholds(lengths), 2)) / size
         multipliers, _ = nnls(np.vstack([both, excess]), np.r_[np.zeros(len(y)), 1], maxiter=20 * len(excess))
         return np.sign(np.subtract(*multipliers.reshape(2, -1)))
 
-    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Event:
+    def event(self, gram: np.ndarray, lengths: np.ndarray, signs: np.ndarray) -> Box:
         """The conditions of Lee, Sun, Sun and Taylor (2016).
 
         The least-squares coefficients exceed their shrinkage, and the residual's correlations with
         the other columns stay within the penalty.
         """
         kept, dropped = np.flatnonzero(signs), np.flatnonzero(signs == 0)
-        penalties = self._penalties(lengths)
+        penalties = self.thresholds(lengths)
         inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
         contrasts = np.eye(len(signs))
         contrasts[np.ix_(kept, kept)] = inverse
@@ -135,7 +153,7 @@ class Lasso(ColumnRule):
         shift = contrasts @ (signs * penalties)
         lower = np.select([signs > 0, signs < 0], [-np.inf, shift], shift - penalties)
         upper = np.select([signs < 0, signs > 0], [np.inf, shift], shift + penalties)
-        return Event(contrasts, lower, upper)
+        return Box(contrasts, lower, upper)
 
 
 def forward_path(columns: np.ndarray, y: np.ndarray) -> Iterator[tuple[int, float]]:
@@ -152,7 +170,7 @@ def forward_path(columns: np.ndarray, y: np.ndarray) -> Iterator[tuple[int, floa
 class Stepwise(ColumnRule):
     """Forward selection: each step adds the column that lowers the residual sum of squares most.
 
-    The fixed kind conditions on the columns, their order and the signs that they entered with.
+    The fixed kind conditions on the columns, and with a given prior on their order and signs of entry too.
 
     Attributes:
         steps: How many columns to add. `None` stops when BIC would rise, and needs the random kind.
@@ -213,8 +231,8 @@ class Columns(ColumnRule):
         if isinstance(self.indices_or_names, set | frozenset):
             wanted = tuple(self.indices_or_names)
         wanted = tuple(entry.item() if isinstance(entry, np.generic) else entry for entry in wanted)
-        if strays := [entry for entry in wanted if not isinstance(entry, int | str)]:
-            raise ValueError(f"Columns takes indices or names, not {strays[0]!r}")
+        if others := [entry for entry in wanted if not isinstance(entry, int | str)]:
+            raise ValueError(f"Columns takes indices or names, not {others[0]!r}")
         self._set(indices_or_names=wanted)
 
     def has_event(self) -> bool:

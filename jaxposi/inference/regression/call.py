@@ -12,7 +12,6 @@ from jaxposi.inference.regression.choice import choose
 from jaxposi.inference.regression.coding import Candidates, column_names
 from jaxposi.inference.regression.design import Design, reduce_design
 from jaxposi.model.column_rules import ColumnRule, Stepwise
-from jaxposi.model.families import Flat
 from jaxposi.model.priors import Prior, check_prior
 
 
@@ -41,10 +40,9 @@ def _read_rule(selection: Any) -> ColumnRule:
     return jax.tree.map(lambda x: x if isinstance(x, str) else eager_array(x, "selection"), selection)
 
 
-def _read_prior(prior: Any, kind: Any, selection: Any) -> Prior | None:
-    if prior is None and (kind == "random" or (kind == "fixed" and isinstance(selection, Stepwise))):
+def _read_prior(prior: Any, kind: Any) -> Prior | None:
+    if prior is None and kind in ("random", "fixed"):
         return None
-    prior = Flat() if prior is None else prior
     check_prior(prior, kind)
     if prior.family is not prior or getattr(prior, "se_powers", None) is not None:
         raise ValueError("prior must not be an Affine or have se_powers in a regression")
@@ -88,7 +86,7 @@ def read_call(
     y = attempt(read_response, y, candidates and len(candidates.matrix))
     selection, prior, seed = (
         attempt(_read_rule, selection),
-        attempt(_read_prior, prior, kind, selection),
+        attempt(_read_prior, prior, kind),
         attempt(read_seed, key),
     )
     sigma = attempt(_read_sigma, sigma) if is_known else None
@@ -103,10 +101,10 @@ def read_call(
         raise problems.error()
 
     # Under the fixed kind, stepwise selection ties even orthogonal columns together.
-    is_separable = kind == "random" or not isinstance(selection, Stepwise)
-    is_exact = is_known and prior is not None and is_separable and design.is_orthogonal()
+    is_separable = (kind == "random" or not isinstance(selection, Stepwise)) and design.is_orthogonal()
+    is_exact = is_known and prior is not None and is_separable
     if kind == "fixed":
-        attempt(fixed_kind.check_design, design, is_exact)
+        attempt(fixed_kind.check_design, design, is_exact or (is_separable and prior is None))
     if not is_known:
         sigma = attempt(design.estimated_sigma)
         if design.residual_df < 1 and (has_prior or kind == "fixed"):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.model.column_rules import Cone, Event
+from jaxposi.model.column_rules import Box, Cone
 from jaxposi.numerics.precision import Array
 
 _FAR = 1e30
@@ -61,7 +61,7 @@ class Constraints(NamedTuple):
 
 
 def standardise(
-    event: Event | Cone, gram: np.ndarray, scores: np.ndarray, selected: np.ndarray, unit: float
+    event: Box | Cone, gram: np.ndarray, scores: np.ndarray, selected: np.ndarray, unit: float
 ) -> Constraints:
     """The event for `scores = Xᵀy`, with y measured in `unit`s."""
     spread = np.sqrt(np.sum(event.contrasts @ gram * event.contrasts, axis=1))

@@ -1,6 +1,7 @@
 """A posterior known through weighted draws."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree
@@ -11,6 +12,12 @@ class WeightedDraws(Pytree):
 
     values: Array
     weights: Array
+
+    @classmethod
+    def of(cls, values: ArrayLike) -> "WeightedDraws":
+        """Equally weighted draws."""
+        values = np.asarray(values)
+        return cls(values, np.full(len(values), 1 / len(values)))
 
     def mean(self) -> np.ndarray:
         return self.weights @ self.values

@@ -7,6 +7,7 @@ import numpy as np
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.inference.regression.call import Call, read_call
 from jaxposi.inference.regression.chains import make_target
+from jaxposi.inference.regression.coding import quoted
 from jaxposi.inference.regression.compilation import on_cpu
 from jaxposi.inference.regression.draws import WeightedDraws
 from jaxposi.inference.regression.fixed_kind import check_flat_posterior, selection_event
@@ -19,14 +20,12 @@ from jaxposi.inference.regression.random_kind import sample_random
 from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.inference.regression.sampling import Goal, Sample
 from jaxposi.inference.regression.weighting import sample_fixed
-from jaxposi.model.column_rules import ColumnRule, Stepwise
+from jaxposi.model.column_rules import ColumnRule
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import uses_jax, working_dtype
 
-_FLAT_STEPWISE = (
-    "Under a flat prior each narrowly won step pushes the estimates far out, and these intervals often miss. "
-    "Leave the prior out, or give a proper one."
-)
+# A posterior this many times as wide as least squares' is pointed out.
+_UNINFORMATIVE = 5
 
 
 def regression(
@@ -55,8 +54,8 @@ def regression(
         selection: `Screen`, `Lasso`, `Stepwise` or `Columns`.
         prior: The prior on each full-model coefficient, independently. With `units="z"` it is on
             `β_j ‖x_j‖ / σ`, and so does not depend on the columns' units. By default the random kind
-            learns it along with the coefficients, and the fixed kind takes the flat prior or, after
-            `Stepwise`, the one that gives its intervals exact coverage.
+            learns it along with the coefficients, and the fixed kind takes the
+            probability-matching prior, whose intervals cover for any β.
         kind: `"random"` if β was drawn from the prior along with the data. That holds however the
             model was chosen, and a second model on the same data reuses the draws. `"fixed"` if β
             stays put and data are seen only when they select this model; the likelihood is then divided
@@ -115,8 +114,18 @@ def regression(
     selected, centred = matrix[:, model], float(fit_intercept)
     centres = centred * selected.mean(0), centred * call.y.mean()
     centre_se = WeightedDraws(centred * sigmas.values / len(matrix) ** 0.5, sigmas.weights)
-    if isinstance(call.selection, Stepwise) and prior is not None and not prior.is_proper:
-        notes = (*notes, _FLAT_STEPWISE)
+    least_squares = fit_least_squares(design, chosen, call.sigma, call.is_known)
+    if prior is not None and not prior.is_proper:
+        notes += ("Under a flat prior these intervals undercover at a sparse β. With no prior they do not.",)
+    elif (
+        prior is None
+        and kind == "fixed"
+        and (vague := design.names[chosen][result.std() > _UNINFORMATIVE * least_squares.se]).size
+    ):
+        notes += (
+            f"The selection was nearly different, so given it the data say little about "
+            f"{quoted(vague.tolist())}: read the intervals, not the means. kind='random' gives shorter ones.",
+        )
     unstated = "learned" if kind == "random" else "probability-matching"
     family = unstated if call.prior is None else type(prior).__name__
     return RegressionFit(
@@ -125,7 +134,7 @@ def regression(
         sigma=call.sigma if call.is_known else float(sigmas.mean()),
         prior=prior,
         diagnostics=report,
-        least_squares=fit_least_squares(design, chosen, call.sigma, call.is_known),
+        least_squares=least_squares,
         predictors=Predictors(model, selected, *centres, centre_se, terms),
         description=f"{call.label} selected {len(model)} of {matrix.shape[1]} columns; "
         f"{kind} kind, {family} prior, {len(matrix):,} rows.",

@@ -17,7 +17,7 @@ def check_rule(selection: ColumnRule) -> None:
         )
 
 
-def check_design(design: Design, is_exact: bool) -> None:
+def check_design(design: Design, is_separable: bool) -> None:
     rank, size = design.columns.shape
     if size > design.rows:
         raise ValueError(
@@ -28,7 +28,7 @@ def check_design(design: Design, is_exact: bool) -> None:
             f"kind='fixed' needs independent columns, but {design.collinear_names(np.arange(size))} are "
             "collinear: drop one, or use kind='random'"
         )
-    if size > MAX_FIXED_COLUMNS and not is_exact:
+    if size > MAX_FIXED_COLUMNS and not is_separable:
         raise ValueError(
             f"kind='fixed' takes at most {MAX_FIXED_COLUMNS} columns here, not {size}: use kind='random'"
         )

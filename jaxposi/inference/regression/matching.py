@@ -1,76 +1,130 @@
-"""The fixed kind after stepwise selection, with no prior: posteriors whose intervals cover for any β.
+"""The fixed kind with no prior: posteriors whose intervals cover for any β.
 
-A flat prior will not do here. Each close rival of a step pushes the posterior the same way, and its 95%
-intervals covered 71%. Given the rest of the data, an estimate is a normal truncated to an interval, and the
-probability-matching prior for that model makes its posterior the confidence distribution.
+Given the selected model and the rest of the data, a least-squares estimate b is a normal truncated to a
+union of intervals (Lee, Sun, Sun and Taylor 2016). Under the probability-matching prior for that model the
+posterior is the confidence distribution,
+
+    Pr(β ≤ θ | b) = Pr(a new estimate exceeds b | θ, the same model is selected).
+
+Only the model is conditioned on. Adding its signs or order would leave one interval, and much longer
+confidence intervals. A flat prior will not do: it undercovers at a sparse β.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
 
 from jaxposi.inference.regression.design import Design
 from jaxposi.inference.regression.draws import WeightedDraws
-from jaxposi.model.column_rules import ColumnRule, Cone
+from jaxposi.model.column_rules import ColumnRule, Lasso, Screen
 from jaxposi.numerics.normal import log_region
 
-_DRAWS = 16_000
-_SIGMA_STRATA = 32
-# A coefficient's distance from its estimate, in standard errors. A near tie reaches very far.
-_SHIFTS = np.sinh(np.linspace(-13, 13, 1301))
-_TIE = 1e-4
+_DRAWS, _SIGMA_NODES = 16_000, 32
+# A coefficient's distance from its estimate, in standard errors. A near tie reaches very far, and
+# beyond this range float64 cannot compare two normal tails.
+_SHIFTS = np.sinh(np.linspace(-16, 16, 1601))
+# Past an interval this many standard errors long, the rest of the set changes no quantile that is drawn.
+_LONG = 10.0
+# A step across a boundary of the selection, relative to the size of the response.
+_NUDGE = 1e-10
 
 
-def _normal_scores(below: float, above: float) -> np.ndarray:
-    """The confidence distribution on `_SHIFTS`, for an estimate at 0 that is confined to (below, above)."""
-    estimate = np.zeros(())
-    log_odds = log_region(_SHIFTS, estimate, above, np.True_) - log_region(_SHIFTS, below, estimate, np.True_)
-    return np.maximum.accumulate(np.sign(log_odds) * -special.ndtri_exp(special.log_expit(-np.abs(log_odds))))
+def _selecting_intervals(
+    design: Design, rule: ColumnRule, signs: np.ndarray, direction: np.ndarray, long: float
+) -> Iterator[tuple[float, float]]:
+    """The intervals of t ≥ 0 for which `response + t × direction` selects the same columns, in order.
+
+    The line crosses one polyhedron for each report that the rule could make, and this visits them in turn.
+    """
+    is_selected, change, t = signs != 0, direction @ design.columns, 0.0
+    gram, y, nudge = design.columns.T @ design.columns, design.response, _NUDGE
+    start, was_same = 0.0, True
+    while True:
+        is_same = np.array_equal(signs != 0, is_selected)
+        if was_same and not is_same:
+            yield start, t
+        start, was_same = start if was_same else t, is_same
+        # A stepwise path has left the model at the first other column, whatever steps follow.
+        steps = np.abs(signs)
+        signs = signs * (steps <= steps.min(where=~is_selected & (steps > 0), initial=np.inf))
+        room = rule.event(gram, design.lengths, signs).room(signs, y @ design.columns, change)
+        # Rounding can leave y on the wrong side of a boundary, and then the next step is longer.
+        nudge = _NUDGE if room > 0 else 2 * nudge
+        t = (y - design.response) @ direction + max(room, 0)
+        if t > long * _SHIFTS[-1] or (is_same and t - start > long):
+            break
+        y = design.response + (t + nudge * (long + np.linalg.norm(y))) * direction
+        signs = rule.signs(design.columns, design.lengths, y)
+    if is_same:
+        yield start, t
 
 
-def _room(design: Design, cone: Cone, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far the response can move down and up each unit direction and stay in the cone."""
-    walls = cone.faces @ cone.contrasts @ design.columns.T
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rates = walls @ directions.T
-        room = np.abs((walls @ design.response)[:, None] / rates)
-    return -room.min(0, where=rates > 0, initial=np.inf), room.min(0, where=rates < 0, initial=np.inf)
+def _truncation_sets(
+    design: Design, rule: ColumnRule, signs: np.ndarray, directions: np.ndarray, long: float
+) -> Iterator[list[np.ndarray]]:
+    """For each unit direction, the selecting intervals below the estimate and above it, as distances."""
+    if isinstance(rule, Screen | Lasso) and design.is_orthogonal():
+        scores = (design.response @ design.columns)[signs != 0]
+        for score, threshold in zip(scores, rule.thresholds(design.lengths)[signs != 0], strict=True):
+            inward = np.array([[0, max(abs(score) - threshold, 0)], [abs(score) + threshold, np.inf]])
+            outward = np.array([[0, np.inf]])
+            yield [inward, outward] if score > 0 else [outward, inward]
+        return
+    for direction in directions:
+        walks = (_selecting_intervals(design, rule, signs, side * direction, long) for side in (-1, 1))
+        yield [np.array(list(walk)) for walk in walks]
+
+
+def _confidence_distribution(
+    below: np.ndarray, above: np.ndarray, sigmas: WeightedDraws, unit: float
+) -> np.ndarray:
+    """Its value at `unit × _SHIFTS`, averaged over σ."""
+    sigma = sigmas.values[:, None]
+
+    def log_mass(intervals: np.ndarray, means: np.ndarray) -> np.ndarray:
+        start, stop = intervals.T[..., None, None] / sigma
+        with np.errstate(all="ignore"):  # an interval may be empty
+            return special.logsumexp(log_region(means / sigma, start, stop, np.True_), axis=0)
+
+    log_odds = log_mass(above, unit * _SHIFTS) - log_mass(below, -unit * _SHIFTS)
+    return np.maximum.accumulate(sigmas.weights @ special.expit(log_odds))
+
+
+def _sigma_posterior(sigma: float, df: int) -> WeightedDraws:
+    """On Gauss-Hermite nodes. The residual is independent of the selection, so it alone informs σ."""
+    scores, weights = special.roots_hermitenorm(_SIGMA_NODES)
+    held = np.abs(scores) < 5
+    squares = special.chdtri(df, special.ndtr(scores[held]))
+    return WeightedDraws(sigma * np.sqrt(df / squares), weights[held] / weights[held].sum())
 
 
 def matching_posterior(
-    random: np.random.Generator,
+    rng: np.random.Generator,
     design: Design,
     rule: ColumnRule,
     signs: np.ndarray,
     sigma: float,
     is_known: bool,
 ) -> tuple[WeightedDraws, WeightedDraws]:
-    """Draws of the chosen coefficients and of σ. The margins are joined by least squares' correlations."""
-    chosen, cone = np.flatnonzero(signs), rule.event(design.columns.T @ design.columns, design.lengths, signs)
-    assert isinstance(cone, Cone)
+    """Draws of the selected coefficients and of σ. The margins are joined by least squares' correlations."""
+    chosen = np.flatnonzero(signs)
     estimator = design.estimator(chosen)
     lengths = np.linalg.norm(estimator, axis=1)
     directions = estimator / lengths[:, None]
-    below, above = _room(design, cone, directions)
-    if np.minimum(-below, above).min() < _TIE * sigma:
-        raise ValueError(
-            "two columns tie at a step, so the data say nothing given the selection: "
-            "give a proper prior, or use kind='random'"
-        )
-    # The residual is independent of the selection, so it alone informs σ.
-    levels, df = (np.arange(_SIGMA_STRATA) + 0.5) / _SIGMA_STRATA, design.residual_df
-    sigmas = np.array([sigma]) if is_known else sigma * np.sqrt(df / special.chdtri(df, levels))
+    sigmas = WeightedDraws.of([sigma]) if is_known else _sigma_posterior(sigma, design.residual_df)
+    sets = _truncation_sets(design, rule, signs, directions, _LONG * sigmas.interval(0.99)[1])
+
     # Each margin takes evenly spaced quantiles, so that it carries no Monte Carlo noise.
-    order = np.argsort(directions @ random.standard_normal((len(design.columns), _DRAWS)))
-    scores: np.ndarray = np.empty(order.shape)
-    np.put_along_axis(scores, order, special.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), axis=1)
-    scores = scores.T.reshape(len(sigmas), -1, len(chosen))
-    shifts = np.empty_like(scores)
-    for stratum, column in np.ndindex(len(sigmas), len(chosen)):
-        own = sigmas[stratum]
-        curve = _normal_scores(below[column] / own, above[column] / own)
-        shifts[stratum, :, column] = own * np.interp(scores[stratum, :, column], curve, _SHIFTS)
-    values = estimator @ design.response + lengths * shifts.reshape(_DRAWS, -1)
-    return (
-        WeightedDraws(values, np.full(_DRAWS, 1 / _DRAWS)),
-        WeightedDraws(sigmas, np.full(len(sigmas), 1 / len(sigmas))),
-    )
+    levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
+    values = np.linalg.qr(directions.T, mode="r").T @ rng.standard_normal((len(chosen), _DRAWS))
+    for margin, (below, above), name in zip(values, sets, design.names[chosen], strict=True):
+        cdf = _confidence_distribution(below, above, sigmas, sigma)
+        if not (cdf[0] < 1e-3 and cdf[-1] > 1 - 1e-3):
+            raise ValueError(
+                f"the selection was tied, so given it the data say nothing about {name!r}: "
+                "give a proper prior, or use kind='random'"
+            )
+        scores = special.ndtri(np.clip(cdf, 1e-15, 1 - 1e-15))
+        margin[np.argsort(margin)] = sigma * np.interp(special.ndtri(levels), scores, _SHIFTS)
+    return WeightedDraws.of(estimator @ design.response + lengths * values.T), sigmas

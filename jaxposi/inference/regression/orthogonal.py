@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxposi.inference.posteriors.posterior import Posterior, posterior
 from jaxposi.inference.regression.design import Design
-from jaxposi.model.column_rules import ColumnRule, Event
+from jaxposi.model.column_rules import Box, ColumnRule
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Outside
 
@@ -17,7 +17,7 @@ def exact_posterior(
     if kind == "random":
         return posterior(estimate, 0.0, prior, se, kind=kind)
     event = selection.event(np.eye(len(signs)), design.lengths, signs)
-    assert isinstance(event, Event)
+    assert isinstance(event, Box)
     z, lower, upper = estimate / se, event.lower[chosen] / sigma, event.upper[chosen] / sigma
     # A column at the very threshold stays selected, whatever the rounding.
     rule = Outside(np.where(z < 0, np.maximum(lower, z), lower), np.where(z > 0, np.minimum(upper, z), upper))

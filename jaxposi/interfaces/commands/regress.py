@@ -14,7 +14,7 @@ from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_prior, report
 from jaxposi.interfaces.observations import read_observations
 from jaxposi.interfaces.options.destinations import check_destinations
-from jaxposi.interfaces.options.prior import stated_prior
+from jaxposi.interfaces.options.prior import given_prior
 from jaxposi.interfaces.tables.reading import open_table
 from jaxposi.interfaces.tables.writing import write_table
 from jaxposi.model.column_rules import ColumnRule, Columns, Lasso, Screen, Stepwise
@@ -25,24 +25,22 @@ _DEFAULT_SCREEN = 1.96
 
 def run(arguments: Namespace) -> None:
     check_destinations(arguments)
-    given_prior, _, kind = stated_prior(arguments, scale_units="z")
-    if arguments.stepwise is not None and not (arguments.prior or arguments.weights):
-        given_prior = None  # the fixed kind's default is not flat for this rule
-        if kind == "fixed" and arguments.save_prior:
-            raise ValueError("--save-prior: --stepwise with --kind fixed has no prior to save")
+    given, kind = given_prior(arguments, scale_units="z")
+    if arguments.save_prior and given is None and kind == "fixed":
+        raise ValueError("--save-prior: --kind fixed alone has no prior to save")
     fit_intercept = not arguments.no_intercept
     with open_table(arguments.file, expected=[arguments.response], sheet=arguments.sheet) as table:
         X, y, notes = read_observations(
             table, arguments.response, arguments.predictors or (), arguments.exclude, fit_intercept
         )
-    if given_prior is None and arguments.prior_units == "effect":
-        notes.append("--prior-units was not used, since a learned prior is always on the z scale.")
+    if given is None and arguments.prior_units == "effect":
+        notes.append("--prior-units was not used, since it applies only to a given prior.")
     report(*notes)
     fit_with = functools.partial(
         regression,
         X,
         y,
-        prior=given_prior and padded(given_prior),
+        prior=given and padded(given),
         kind=kind,
         sigma=arguments.sigma,
         fit_intercept=fit_intercept,
@@ -52,11 +50,11 @@ def run(arguments: Namespace) -> None:
     )
     design = reduce_design(X.matrix, y, column_names(X.terms), fit_intercept)
     fit = fit_with(_selection(arguments, design, kind, fit_with))
-    prior = given_prior or fit.prior
+    prior = given or fit.prior
     if prior is None and arguments.save_prior:  # nothing was selected, so nothing was sampled
         prior = fit_with(Stepwise(1)).prior
     if prior is not None:
-        report(describe_prior(prior, kind, fitted=given_prior is None))
+        report(describe_prior(prior, kind, fitted=given is None))
 
     summary = fit.summary(arguments.level, posi=arguments.posi)
     if arguments.output:

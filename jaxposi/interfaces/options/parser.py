@@ -236,7 +236,7 @@ def _effects(parser: ArgumentParser) -> None:
 def _prior(parser: ArgumentParser, data: str, kinds: str, units: str, *, allows_flat: bool = True) -> None:
     add = parser.add_argument_group("prior", f"By default the prior is fitted to {data}.").add_argument
     if allows_flat:
-        add("--kind", choices=("random", "fixed"), help=f"{kinds}; alone, it means the flat prior")
+        add("--kind", choices=("random", "fixed"), help=f"{kinds}; alone, it needs no prior")
         add("--prior", metavar="flat|FILE.json", help="the flat prior, or one that was saved")
     else:
         add("--kind", choices=("random", "fixed"), help=f"{kinds}; it needs --prior or --scales")
