@@ -13,8 +13,8 @@ from jaxposi.inference.joint import (
 from jaxposi.inference.kernel.integrators import GaussHermite, Grid
 from jaxposi.inference.posteriors.posterior import Posterior, posterior
 from jaxposi.inference.posteriors.totals import Total
-from jaxposi.inference.regression.diagnostics import ConvergenceError
-from jaxposi.inference.regression.fitting import regression
+from jaxposi.inference.regression.mcmc.diagnostics import ConvergenceError
+from jaxposi.inference.regression.regression import regression
 from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.inference.risks.risk import Risk, risk
 from jaxposi.inference.risks.tuning import Tuning, tune

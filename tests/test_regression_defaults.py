@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold
 import jaxposi as jp
 from bench.truth.regression_models import coverage, covered, fit_pair, simulate_regression, submodel_target
 from jaxposi.frequentist import conditional_interval
-from jaxposi.inference.regression import learned_prior, random_kind
+from jaxposi.inference.regression.mcmc import learned_prior, random_kind
 
 
 def learn(X, y, selection, **options):
@@ -167,6 +167,16 @@ def test_a_categorical_keeps_its_order_and_without_an_intercept_all_its_levels(p
     np.testing.assert_allclose(fit.fitted_mean(pd.DataFrame({"grade": [1, 3]})), fit.mean()[[2, 0]])
     with pytest.raises(ValueError, match=r"missing.*'grade' .20,"):
         learn(X.where(X != 2), y, jp.Screen(0))
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [(["1", "2.5", "4"], ("v",)), (["2020_01", "2020_02", "2020_01"], ("v[2020_02]",))],
+    ids=["numbers", "labels"],
+)
+def test_text_is_numbers_only_if_it_is_written_as_numbers(patients, cells, names):
+    X = pd.DataFrame({"v": cells * 20, "blob": [b"a", b"b"] * 30, "list": [[1], [2, 3]] * 30})
+    assert jp.regression(X, patients[1], jp.Screen(0), kind="fixed").names == names
 
 
 FIXED_RULES = [jp.Screen(2), jp.Lasso(1.5, standardize=True), jp.Stepwise(5)]

@@ -9,10 +9,10 @@ from scipy.special import log_ndtr, logsumexp
 from sklearn.linear_model import LassoLars
 
 import jaxposi as jp
-from jaxposi.inference.regression.constraints import standardise
-from jaxposi.inference.regression.diagnostics import diagnose
-from jaxposi.inference.regression.propagation import approximate_log_probability
-from jaxposi.inference.regression.simulator import simulate_ratio
+from jaxposi.inference.regression.mcmc.constraints import standardise
+from jaxposi.inference.regression.mcmc.diagnostics import diagnose
+from jaxposi.inference.regression.mcmc.expectation_propagation import approximate_log_probability
+from jaxposi.inference.regression.mcmc.ghk import simulate_ratio
 from jaxposi.numerics.precision import eager_float64
 
 

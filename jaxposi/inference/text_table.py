@@ -1,8 +1,10 @@
-"""Columns of results, aligned for a terminal."""
+"""Text for a terminal: aligned columns of results, and lists of names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+
+_MOST_LISTED = 40
 
 
 def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str:
@@ -21,3 +23,8 @@ def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str
         width = max(map(len, cells))
         aligned.append([cell.ljust(width) if position < left else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*aligned, strict=True))
+
+
+def listed(names: Sequence[object], show: Callable[[object], str] = repr) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(map(show, names[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")

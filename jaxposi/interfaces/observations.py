@@ -10,43 +10,35 @@ from jaxposi.inference.regression.arguments import Problems
 from jaxposi.inference.regression.coding import (
     Candidates,
     Variable,
-    code,
-    from_arrow,
-    is_missing,
-    labelled,
-    usable,
+    possible_predictors,
+    read_variable,
+    treatment_coding,
 )
+from jaxposi.inference.text_table import listed
 from jaxposi.interfaces.tables.cells import ends_in_total, is_text
-from jaxposi.interfaces.tables.names import find_column, listed
-from jaxposi.interfaces.tables.numbers import numbers
+from jaxposi.interfaces.tables.names import find_column
+from jaxposi.interfaces.tables.numbers import is_missing, numbers
 from jaxposi.interfaces.tables.table import Table
 
-# "None" is not among them, since it is a common category.
-_BLANKS = pa.array(["", "NA", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null", "."])
+# Among labels, some words for a missing number are common categories, and "NaN" is not read as a number.
+_COMMON_LEVELS, _NOT_A_NUMBER = pa.array(["None", "na", "-"]), pa.array(["NaN", "nan"])
 
 
-def _read_variable(name: str, cells: pa.ChunkedArray) -> Variable:
+def _read_variable(name: str, cells: pa.ChunkedArray) -> tuple[str, Variable | None]:
     """Text is numbers if most of its filled cells are, and otherwise categories."""
     if not is_text(cells):
-        return from_arrow(name, cells)
+        return name, read_variable(name, cells)
     values, text = numbers(cells, name), pc.utf8_trim_whitespace(cells)
-    text = pc.if_else(pc.is_in(text, _BLANKS), None, text)
-    if 2 * np.isfinite(values).sum() >= len(text) - text.null_count:
-        return Variable(name, values)
-    return labelled(name, np.array(text.to_pylist(), object))
-
-
-def _is_mostly_empty(variable: Variable) -> bool:
-    return variable.values is not None and 2 * is_missing(variable).sum() >= len(variable.values)
-
-
-def _on_rows(variable: Variable, rows: np.ndarray) -> Variable:
-    values = np.asarray(variable.values)[rows]
-    return (
-        Variable(variable.name, values)
-        if variable.levels is None
-        else labelled(variable.name, values, variable.levels)
+    is_blank = pc.and_not(
+        pc.or_(is_missing(text), pc.is_in(text, _NOT_A_NUMBER)), pc.is_in(text, _COMMON_LEVELS)
     )
+    if 2 * np.isfinite(values).sum() >= len(text) - pc.sum(is_blank).as_py():
+        return name, Variable(name, values)
+    return name, read_variable(name, pc.if_else(is_blank, None, text))
+
+
+def _is_mostly_empty(variable: Variable | None) -> bool:
+    return variable is not None and 2 * variable.is_missing().sum() >= len(variable.values)
 
 
 def _find_columns(
@@ -87,8 +79,10 @@ def read_observations(
     if _is_mostly_empty(response):
         problems.add(f"column {response.name!r} must hold numbers, but half or more of its cells do not")
     read = list(filter(None, (problems.attempt(_read_variable, columns[i], cells.column(i)) for i in wanted)))
-    empty = [variable.name for variable in read if _is_mostly_empty(variable)]
-    variables, notes = usable([v for v in read if v.name not in empty], checks_numbers=not predictors)
+    empty = [name for name, variable in read if _is_mostly_empty(variable)]
+    variables, notes = possible_predictors(
+        [pair for pair in read if pair[0] not in empty], checks_numbers=not predictors
+    )
     if empty:
         notes.append(f"Left out, as mostly empty: {listed(empty)}.")
     if predictors and notes:
@@ -98,7 +92,7 @@ def read_observations(
     if problems:
         raise problems.error()
 
-    missing = np.array([is_missing(variable) for variable in (response, *variables)])
+    missing = np.array([variable.is_missing() for variable in (response, *variables)])
     complete = np.asarray(~missing.any(0))
     if not complete.all():
         gaps = listed([v.name for v, rows in zip((response, *variables), missing, strict=True) if rows.any()])
@@ -108,5 +102,5 @@ def read_observations(
     if complete[-1] and ends_in_total(cells.column(0)) and np.isclose(y[-1], np.nansum(y[:-1]), rtol=1e-3):
         complete[-1] = False
         notes.append("Left out the last row, which holds totals.")
-    candidates = code([_on_rows(variable, complete) for variable in variables], fit_intercept)
+    candidates = treatment_coding([v._replace(values=v.values[complete]) for v in variables], fit_intercept)
     return candidates, y[complete], notes

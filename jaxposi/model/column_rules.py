@@ -25,11 +25,11 @@ class Box(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
 
-    def room(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
+    def distance_to_edge(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
         """How many times `change` can be added to `scores = Xᵀy` before the model or its signs change."""
         least = np.select([signs > 0, signs < 0], [self.upper, -np.inf], self.lower)
         most = np.select([signs > 0, signs < 0], [np.inf, self.lower], self.upper)
-        return _room(self.contrasts @ scores, self.contrasts @ change, least, most)
+        return _distance_to_bounds(self.contrasts @ scores, self.contrasts @ change, least, most)
 
 
 class Cone(NamedTuple):
@@ -38,12 +38,13 @@ class Cone(NamedTuple):
     contrasts: np.ndarray
     faces: np.ndarray
 
-    def room(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
+    def distance_to_edge(self, signs: np.ndarray, scores: np.ndarray, change: np.ndarray) -> float:
         """As for a `Box`."""
-        return _room(*(self.faces @ (self.contrasts @ x) for x in (scores, change)), 0.0, np.inf)
+        values, rates = (self.faces @ (self.contrasts @ x) for x in (scores, change))
+        return _distance_to_bounds(values, rates, 0.0, np.inf)
 
 
-def _room(values: np.ndarray, rates: np.ndarray, least: Array, most: Array) -> float:
+def _distance_to_bounds(values: np.ndarray, rates: np.ndarray, least: Array, most: Array) -> float:
     moves = np.abs(rates) > 1e-10  # the rest is rounding error
     return float(np.min((np.where(rates > 0, most, least) - values)[moves] / rates[moves], initial=np.inf))
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxposi.model.affine import Affine
 from jaxposi.model.families import NormalMixture
+from jaxposi.model.frame_columns import Labels, is_frame, is_missing_cell, named_columns, read_column
 from jaxposi.model.priors import Prior, parameter
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape
+from jaxposi.numerics.precision import Array, broadcast_shape
 from jaxposi.numerics.pytree import Pytree, static
 
 
@@ -24,10 +25,8 @@ Columns = dict[str, Array | Categories]
 
 def as_columns(covariates: Any) -> Columns:
     """From a data frame, a dict of columns, a matrix or one column. Those without names go by position."""
-    if hasattr(covariates, "column_names"):
-        named = {name: covariates[name] for name in covariates.column_names}
-    elif hasattr(covariates, "columns"):
-        named = {name: covariates[name] for name in covariates.columns}
+    if is_frame(covariates):
+        named = dict(named_columns(covariates))
     elif isinstance(covariates, Mapping):
         named = dict(covariates)
     elif np.ndim(covariates) == 2:
@@ -42,27 +41,17 @@ def as_columns(covariates: Any) -> Columns:
 def _as_column(column: Any, name: str) -> Array | Categories:
     if isinstance(column, Categories):
         return column
-    values = np.asarray(column)
-    if values.ndim > 1 or values.dtype.kind in "cmM":
-        raise ValueError(f"the covariate {name!r} must be one column of real numbers or of labels")
-    is_declared = str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum"))
-    if not is_declared and values.dtype.kind in "fiu":
-        return values.astype(float)
-    cells = values.ravel().tolist()
-    if not is_declared and not any(isinstance(cell, str | bytes | bool | np.bool_) for cell in cells):
-        return as_array([np.nan if _is_missing(cell) else cell for cell in cells], name) * 1.0
+    read = read_column(column, f"the covariate {name!r}")
+    if not isinstance(read, Labels):
+        return read
     positions: dict[str, int] = {}
-    codes = [positions.setdefault(level_name(cell), len(positions)) for cell in cells]
-    return Categories(list(positions), np.reshape(codes, values.shape).astype(int))
-
-
-def _is_missing(cell: Any) -> bool:
-    return cell is None or str(cell) in ("nan", "<NA>", "NaT")
+    merged = [positions.setdefault(level_name(level), len(positions)) for level in read.levels]
+    return Categories(list(positions), np.array(merged, int)[read.codes])
 
 
 def level_name(cell: Any) -> str:
     """The same text for a label whether it came from a file or from Python."""
-    if _is_missing(cell):
+    if is_missing_cell(cell) or cell in ("nan", "<NA>", "NaT"):
         return ""
     text = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
     return text.lower() if text.lower() in ("true", "false") else text

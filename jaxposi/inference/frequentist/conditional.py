@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxposi.inference.frequentist.multiplicity import checked_rate
 from jaxposi.inference.frequentist.pratt import pratt_interval
-from jaxposi.inference.frequentist.rates import checked_rate
 from jaxposi.inference.frequentist.truncated import Truncation
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.rules import TwoSided, as_interval_rule
@@ -32,7 +32,7 @@ class _Conditional(Summary):
     integrator: None = None
     is_single: bool = False  # whether the call is in float32
 
-    # A row's cost, understated so that a table waits until it repays its compilation.
+    # A row's cost, understated so that an interpolant is built only where it repays its compilation.
     nanoseconds = 1000.0
     is_smooth = True
 
@@ -52,7 +52,7 @@ class _Conditional(Summary):
         return True
 
     def cost(self, shared: Any) -> float:
-        # In float32 a table overlooks small kinks, and its slopes beside them are wrong.
+        # In float32 an interpolant overlooks small kinks, and its slopes beside them are wrong.
         return 0.0 if self.is_single and not self.is_smooth else self.nanoseconds
 
     def fanout(self, shared: Any) -> int:
@@ -66,18 +66,18 @@ class _Conditional(Summary):
 
 
 def _truncation(z: Array, row: Row) -> tuple[Truncation, Array, Array]:
-    """The set that z fell in, turned by a sign so that the nearer bound is below z.
+    """The set that z fell in, mirrored if need be so that the nearer bound is below z.
 
-    Also whether z is the set's very end, where the likelihood has no maximum.
+    Also the sign that mirrors it, and whether z is the set's very end, where the likelihood has no maximum.
     """
     (lower, upper), inside, far = row.bounds(z), row.is_inside(z), far_away(z)
     at_upper = upper - z <= z - lower
     sign = jnp.where(at_upper == inside, -1, 1).astype(z.dtype)
     gap = sign * (z - jnp.where(at_upper, upper, lower))
     other = sign * (jnp.where(at_upper, lower, upper) - z)
-    ray = jnp.where(inside | (other <= -far / 2), -far, other)
-    at_end = (gap == 0) & (ray == -far)
-    return Truncation(jnp.where(at_end, 1e-12, gap), jnp.where(inside, other, far), ray), sign, at_end
+    tail_end = jnp.where(inside | (other <= -far / 2), -far, other)
+    at_end = (gap == 0) & (tail_end == -far)
+    return Truncation(jnp.where(at_end, 1e-12, gap), jnp.where(inside, other, far), tail_end), sign, at_end
 
 
 def _ordered(z: Array, sign: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -108,7 +108,7 @@ class _Shortest(_Conditional):
 
 
 class _Pratt(_Conditional):
-    """The core takes an unselected row to lie on the threshold, since a table cannot hold NaN."""
+    """The core takes an unselected row to lie on the threshold, since an interpolant cannot hold NaN."""
 
     is_smooth = False
 

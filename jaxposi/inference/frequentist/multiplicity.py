@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.eager_arguments import degrees_of_freedom, fraction
-from jaxposi.inference.frequentist.rates import checked_rate
 from jaxposi.model.rules import threshold_from_p
 from jaxposi.numerics.precision import (
     Array,
@@ -29,6 +28,15 @@ class Discoveries(NamedTuple):
 
     selected: Array
     threshold: Array
+
+
+def checked_rate(value: Any, name: str) -> Array:
+    """`value` as an array strictly between 0 and 1. A traced value outside that range becomes NaN."""
+    rate = as_array(value, name)
+    is_valid = (rate > 0) & (rate < 1)
+    if is_known_true(~is_valid):
+        raise ValueError(f"{name} must lie strictly between 0 and 1")
+    return array_module(rate).where(is_valid, rate, float("nan"))
 
 
 def _for_any_caller(formula: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,7 +165,7 @@ def _step_up(xp: Any, b: Array, se: Array, q: Array, m: Array) -> Discoveries:
     size, step = xp.atleast_1d(xp.abs(b / se)), q / m
     rank = xp.arange(size.shape[-1], 0, -1, dtype=size.dtype)
     critical = threshold_from_p(xp.minimum(rank * step[..., None], 1))
-    # The bits of floats that are not negative sort as they do, and XLA sorts integers four times as fast.
+    # Floats that are not negative sort as their bits do, and XLA sorts integers faster.
     bits = xp.where(usable, size, -1).view(f"int{8 * size.dtype.itemsize}")
     passes = xp.sort(bits, stable=False).view(size.dtype) >= critical
     threshold = xp.where(passes, critical, math.inf).min(-1, initial=math.inf)

@@ -15,7 +15,7 @@ from jaxposi.inference.eager_arguments import (
 )
 from jaxposi.inference.frequentist import submodels
 
-# Nanoseconds by the searches' own rough estimates: what the default spends, and the most we accept.
+# In the units of the searches' costs, about a nanosecond: what the default spends, and the most allowed.
 _DEFAULT_COST, _MAX_COST = 5e9, 3e11
 _FEWEST_DRAWS, _MOST_DRAWS = 4_000, 20_000
 _MAX_NOISE_VALUES = 10**8
@@ -102,8 +102,8 @@ def _quantile(largest: np.ndarray, rank: int, level: float, df: float) -> PosiCo
         square = (constant / largest) ** 2
         return special.chdtrc(rank, square) if df == math.inf else special.fdtrc(rank, df, square / rank)
 
-    # The root lies between those of the least and the greatest draw. Importing a root finder would
-    # take longer than these halvings.
+    # The root lies between those of the least and the greatest draw. Bisection spares the command
+    # the import of scipy.optimize.
     low, high = scheffe_bound(rank, level, df) * np.array([largest.min(), largest.max()])
     while high - low > 1e-5 * high:
         middle = (low + high) / 2

@@ -31,7 +31,7 @@ def _shortest_region(mean: Array, threshold: Array, alpha: Array) -> tuple[Array
     return start, mean + radius - threshold - start, log_selected
 
 
-def _room(mean: Array, position: Array, is_end: Array, threshold: Array, alpha: Array) -> Array:
+def _margin(mean: Array, position: Array, is_end: Array, threshold: Array, alpha: Array) -> Array:
     """Positive when the acceptance region's start (or end) lies to the right of `position`."""
     earliest, shortest, log_selected = _shortest_region(mean, threshold, alpha)
     length = _INFLATION * shortest
@@ -50,7 +50,7 @@ def _first_peak(position: Array, threshold: Array, alpha: Array) -> Array:
 
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
-        _, slope = with_slope(lambda mean: _room(mean, position, True, threshold, alpha))(middle)
+        _, slope = with_slope(lambda mean: _margin(mean, position, True, threshold, alpha))(middle)
         rising = (slope > 0) & (_shortest_region(middle, threshold, alpha)[0] < 0)
         return jnp.where(rising, middle, bracket[0]), jnp.where(rising, bracket[1], middle)
 
@@ -63,7 +63,7 @@ def pratt_interval(size: Array, threshold: Array, alpha: Array) -> tuple[Array, 
     position = size - threshold
     zero, no, yes = jnp.zeros_like(size), jnp.zeros(size.shape, bool), jnp.ones(size.shape, bool)
     peak = _first_peak(*lax.stop_gradient((position, threshold, alpha)))
-    mirrored, at_zero, at_peak = _room(
+    mirrored, at_zero, at_peak = _margin(
         jnp.stack([zero, zero, peak]),
         jnp.stack([-position, position, position]),
         jnp.stack([no, yes, yes]),
@@ -78,6 +78,6 @@ def pratt_interval(size: Array, threshold: Array, alpha: Array) -> tuple[Array, 
     floor = jnp.stack([jnp.where(is_positive & ~before_peak, peak, 0), zero])
     ceiling = jnp.stack([jnp.where(before_peak, peak, jnp.inf), zero + jnp.inf])
     guess = jnp.where(before_peak, peak / 2, jnp.where(is_negative, peak, jnp.maximum(size - 2, 2 * peak)))
-    room = with_slope(lambda mean: _room(mean, positions, is_end, threshold, alpha))
-    lower, upper = find_root(room, jnp.stack([guess, size + 1]), jnp.ones_like(floor), floor, ceiling)
+    margin = with_slope(lambda mean: _margin(mean, positions, is_end, threshold, alpha))
+    lower, upper = find_root(margin, jnp.stack([guess, size + 1]), jnp.ones_like(floor), floor, ceiling)
     return jnp.where(is_negative, -lower, jnp.where(is_positive, lower, 0)), upper

@@ -1,7 +1,7 @@
 """The largest |t| over all coefficients of all submodels, for many draws of the noise.
 
 Both searches take a design with unit-norm columns, and noise draws of unit norm as columns. They
-use NumPy: its integer SIMD loops beat XLA's here several times over, and need no compilation.
+use NumPy, whose integer loops are faster here than XLA's and need no compilation.
 """
 
 import functools
@@ -16,18 +16,19 @@ MAX_LATTICE_COLUMNS = 22
 _DEPENDENT = 1e-7
 # Sums of squares lie in [0, 1]. As 16-bit integers they keep four digits and halve the memory traffic.
 _UNIT = 2.0**16 - 64
-_WIDEST = 256  # draws searched at once
-# In sums of squares: what a thread holds, a slab, and a product too small for BLAS to start threads.
+_MOST_DRAWS_AT_ONCE = 256
+# Counts of sums of squares: all that a thread holds, a slab that fits the cache, and a matrix product
+# too small for BLAS to start threads.
 _HELD, _SLAB, _PRODUCT = 2**26, 2**18, 2**13
 
 
 def lattice_cost(columns: int) -> float:
-    """Rough nanoseconds a draw for `search_lattice`."""
+    """The work of `search_lattice` for one draw: a comparison for each column of each submodel."""
     return 0.12 * columns * 2.0**columns if columns <= MAX_LATTICE_COLUMNS else math.inf
 
 
 def tree_cost(columns: int, rank: int, max_size: int) -> float:
-    """Rough nanoseconds a draw for `search_tree`."""
+    """The work of `search_tree` for one draw, in the same units: a matrix product at each node."""
     nodes = sum(math.comb(columns, size) for size in range(min(max_size, 60)))
     return min(nodes, 10**30) * (10 + columns * (0.3 + 0.02 * rank))
 
@@ -58,7 +59,7 @@ def search_lattice(design: np.ndarray, noise: np.ndarray, max_size: int) -> np.n
     """
     columns = design.shape[1]
     count = 2**columns
-    width = min(_WIDEST, _HELD // count)
+    width = min(_MOST_DRAWS_AT_ONCE, _HELD // count)
     slab = min(count, _SLAB // width)
     directions = np.concatenate([np.zeros((1, len(design)), np.float32), *_added_directions(design)])
     too_large = (np.bitwise_count(np.arange(count)) > max_size).reshape(-1, slab)

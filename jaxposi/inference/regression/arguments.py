@@ -1,89 +1,36 @@
-"""A user's X, y and key, checked and brought to the host."""
+"""A call of `regression`, checked as a whole and carried as far as the choice of model."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array, whole_number, without_frame
-from jaxposi.inference.regression.coding import (
-    Candidates,
-    Term,
-    Variable,
-    code,
-    from_arrow,
-    is_missing,
-    usable,
-)
+from jaxposi.inference.regression.choice import choose
+from jaxposi.inference.regression.coding import Candidates, column_names, read_candidates
+from jaxposi.inference.regression.design import Design, reduce_design
+from jaxposi.model.column_rules import ColumnRule, Stepwise
+from jaxposi.model.priors import Prior, check_prior
 
-_MOST_LISTED = 20
+_MOST_FIXED_COLUMNS = 100
 
 
-def is_frame(X: Any) -> bool:
-    return hasattr(X, "columns")
-
-
-def read_variables(X: Any) -> list[Variable]:
-    """The columns of a pandas or Polars data frame, or of an Arrow table."""
-    import pyarrow as pa
-
-    def read(name: Any, column: Any) -> Variable:
-        if getattr(getattr(column, "dtype", None), "kind", "O") in "fiub":
-            return Variable(str(name), column.to_numpy(float, na_value=np.nan))
-        try:
-            if hasattr(column, "to_arrow"):
-                column = column.to_arrow()
-            return from_arrow(str(name), column if isinstance(column, pa.ChunkedArray) else pa.array(column))
-        except pa.ArrowException as error:
-            raise ValueError(f"X's column {name!r} must hold either numbers or text: {error}") from None
-
-    if hasattr(X, "items"):
-        return [read(*item) for item in X.items()]
-    return [read(name, X[name]) for name in getattr(X, "column_names", X.columns)]
-
-
-def check_complete(variables: Sequence[Variable]) -> None:
-    gaps = {variable.name: np.flatnonzero(is_missing(variable)) for variable in variables}
-    places = [f"{name!r} ({len(at):,}, the first in row {at[0]})" for name, at in gaps.items() if len(at)]
-    if len(places) > _MOST_LISTED:
-        places[_MOST_LISTED:] = [f"and {len(places) - _MOST_LISTED:,} more columns"]
-    if places:
-        raise ValueError(
-            f"X must not hold NaN, missing or infinite values, as it does in {', '.join(places)}"
-        )
-
-
-def read_candidates(X: Any, fit_intercept: bool) -> Candidates:
-    if isinstance(X, Candidates):
-        return X
-    if not is_frame(X) and hasattr(X, "to_frame"):
-        X = X.to_frame(X.name or "x0")
-    if is_frame(X) and 0 not in X.shape:
-        variables, notes = usable(read_variables(X))
-        check_complete(variables)
-        return code(variables, fit_intercept, notes)
-    matrix = eager_array(without_frame(X), "X", finite=False)
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    if matrix.ndim != 2 or matrix.size == 0:
-        raise ValueError(f"X must be a matrix with at least one row and column, not of shape {matrix.shape}")
-    check_complete([Variable(f"x{j}", matrix[:, j]) for j in np.flatnonzero(~np.isfinite(matrix).all(0))])
-    return Candidates(matrix, tuple(Term(f"x{index}") for index in range(matrix.shape[1])))
-
-
-def read_response(y: Any, rows: int | None) -> np.ndarray:
-    y = eager_array(without_frame(y), "y")
-    if rows is not None and y.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"y must have one value for each of X's {rows} rows, but has shape {y.shape}")
-    return y.ravel()
-
-
-def read_seed(key: Any) -> tuple[int, ...]:
-    if isinstance(key, jax.Array) and (
-        jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape == (2,)
-    ):
-        return tuple(int(word) for word in eager_array(jax.random.key_data(key), "key").ravel())
-    return (0 if key is None else whole_number(key, "key", 0),)
+class Call(NamedTuple):
+    candidates: Candidates
+    y: np.ndarray
+    design: Design
+    selection: ColumnRule
+    signs: np.ndarray  # of the design's columns; 0 outside the model
+    selection_name: str
+    prior: Prior | None  # None if it is to be learned, or under the fixed kind the matching one
+    kind: str
+    sigma: float  # as given, or a first estimate
+    knows_sigma: bool
+    is_exact: bool  # whether each coefficient is a problem of its own
+    seed: tuple[int, ...]
+    ess: int
+    max_draws: int
 
 
 class Problems:
@@ -110,3 +57,149 @@ class Problems:
         first, *others = self._messages
         heading = [f"{len(self._messages)} things must change:"] if others else []
         return ValueError("\n- ".join([*heading, first, *others]))
+
+
+def _read_response(y: Any, rows: int | None) -> np.ndarray:
+    y = eager_array(without_frame(y), "y")
+    if rows is not None and y.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y must have one value for each of X's {rows} rows, but has shape {y.shape}")
+    return y.ravel()
+
+
+def _read_seed(key: Any) -> tuple[int, ...]:
+    if isinstance(key, jax.Array) and (
+        jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) or key.shape == (2,)
+    ):
+        return tuple(int(word) for word in eager_array(jax.random.key_data(key), "key").ravel())
+    return (0 if key is None else whole_number(key, "key", 0),)
+
+
+def _read_rule(selection: Any) -> ColumnRule:
+    if not isinstance(selection, ColumnRule):
+        raise ValueError(
+            f"selection must be jaxposi.Screen, Lasso, Stepwise or Columns, not {type(selection).__name__}"
+        )
+    return jax.tree.map(lambda x: x if isinstance(x, str) else eager_array(x, "selection"), selection)
+
+
+def _read_prior(prior: Any, kind: Any) -> Prior | None:
+    if prior is None and kind in ("random", "fixed"):
+        return None
+    check_prior(prior, kind)
+    if prior.family is not prior or getattr(prior, "se_powers", None) is not None:
+        raise ValueError("prior must not be an Affine or have se_powers in a regression")
+    return jax.tree.map(lambda leaf: eager_array(leaf, "prior", finite=False), prior)
+
+
+def _read_sigma(sigma: Any) -> float:
+    if (sigma := float(eager_array(sigma, "sigma", ndim=0))) <= 0:
+        raise ValueError("sigma must be positive")
+    return sigma
+
+
+def _check_fixed_rule(selection: ColumnRule) -> None:
+    if not selection.has_event():
+        raise ValueError(
+            f"kind='fixed' cannot condition on how {selection!r} chooses its model: use kind='random', "
+            "which holds for any choice, or set a threshold, a penalty or a number of steps in advance"
+        )
+
+
+def _check_fixed_design(design: Design, is_separable: bool) -> None:
+    rank, size = design.columns.shape
+    if size > design.rows:
+        raise ValueError(
+            f"kind='fixed' needs more rows than columns, but X has {size} columns: use kind='random'"
+        )
+    if rank < size:
+        raise ValueError(
+            f"kind='fixed' needs independent columns, but {design.collinear_names(np.arange(size))} are "
+            "collinear: drop one, or use kind='random'"
+        )
+    if size > _MOST_FIXED_COLUMNS and not is_separable:
+        raise ValueError(
+            f"kind='fixed' takes at most {_MOST_FIXED_COLUMNS} columns here, not {size}: use kind='random'"
+        )
+
+
+def _check_model(design: Design, signs: np.ndarray) -> None:
+    if (count := np.count_nonzero(signs)) > design.rows:
+        raise ValueError(
+            f"{count} columns were selected, but the rows can fit only {design.rows}: select fewer"
+        )
+    if tied := design.collinear_names(np.flatnonzero(signs)):
+        raise ValueError(
+            f"the selected columns {tied} are collinear, so their coefficients are not defined: "
+            "drop one, or select fewer"
+        )
+
+
+def read_call(
+    X: Any,
+    y: Any,
+    selection: Any,
+    prior: Any,
+    kind: Any,
+    sigma: Any,
+    fit_intercept: bool,
+    key: Any,
+    ess: Any,
+    max_draws: Any,
+) -> Call:
+    """Raises one `ValueError` for all that is wrong. A check is skipped if what it needs has failed."""
+    problems, knows_sigma, has_prior = Problems(), sigma is not None, prior is not None
+    attempt = problems.attempt
+    candidates = attempt(read_candidates, X, fit_intercept)
+    y = attempt(_read_response, y, candidates and len(candidates.matrix))
+    selection, prior, seed = (
+        attempt(_read_rule, selection),
+        attempt(_read_prior, prior, kind),
+        attempt(_read_seed, key),
+    )
+    sigma = attempt(_read_sigma, sigma) if knows_sigma else None
+    ess = None if ess is None else attempt(whole_number, ess, "ess", 100)
+    max_draws = None if max_draws is None else attempt(whole_number, max_draws, "max_draws", 100)
+    if selection is not None and kind == "fixed":
+        attempt(_check_fixed_rule, selection)
+    design = None
+    if candidates is not None and y is not None:
+        design = attempt(reduce_design, candidates.matrix, y, column_names(candidates.codings), fit_intercept)
+    if design is None:
+        raise problems.error()
+
+    # Under the fixed kind, stepwise selection ties even orthogonal columns together.
+    is_separable = (kind == "random" or not isinstance(selection, Stepwise)) and design.is_orthogonal()
+    is_exact = knows_sigma and prior is not None and is_separable
+    if kind == "fixed":
+        attempt(_check_fixed_design, design, is_exact or (is_separable and prior is None))
+    if not knows_sigma:
+        sigma = attempt(design.estimated_sigma)
+        if design.residual_df < 1 and (has_prior or kind == "fixed"):
+            problems.add(
+                f"sigma must be given: X has rank {len(design.columns)}, so no rows are left to estimate it. "
+                "Only the random kind with no prior can learn it here"
+            )
+    choice = None if selection is None else attempt(choose, selection, candidates, y, design, fit_intercept)
+    if choice is not None:
+        attempt(_check_model, design, choice[0])
+    if problems or choice is None:
+        raise problems.error()
+    # Draws are cheap in a small design, so it gets more of them.
+    ess = ess or int(np.clip(160_000 / len(design.lengths) ** 2, 2000, 40_000))
+    max_draws, (signs, selection_name) = max_draws or max(100_000, 10 * ess), choice
+    return Call(
+        candidates,
+        y,
+        design,
+        selection,
+        signs,
+        selection_name,
+        prior,
+        kind,
+        sigma,
+        knows_sigma,
+        is_exact,
+        seed,
+        ess,
+        max_draws,
+    )

@@ -1,11 +1,12 @@
-"""Applies a rule to the data, first settling whatever it leaves to them."""
+"""The model that a rule selects, with its penalty or its number of steps tuned if it has none."""
 
 import warnings
 
 import numpy as np
 
-from jaxposi.inference.regression.coding import Candidates, column_names, quoted
+from jaxposi.inference.regression.coding import Candidates, column_names
 from jaxposi.inference.regression.design import Design
+from jaxposi.inference.text_table import listed
 from jaxposi.model.column_rules import ColumnRule, Columns, Lasso, Screen, Stepwise, forward_path
 from jaxposi.numerics.threads import SERIAL_BLAS
 
@@ -22,45 +23,45 @@ def choose(
         case Stepwise(steps=None):
             return _stepwise_by_bic(design), "Stepwise by BIC"
         case Stepwise():
-            label = f"Stepwise({selection.steps})"
+            name = f"Stepwise({selection.steps})"
         case Lasso(penalty=str()):
             penalty = _cross_validated_penalty(selection, candidates.matrix, y, design, fit_intercept)
             selection = Lasso(penalty, standardize=selection.standardize)
-            label = f"Lasso({penalty:.4g}), by cross-validation,"
+            name = f"Lasso({penalty:.4g}), by cross-validation,"
         case Lasso(penalty=setting) | Screen(threshold=setting):
-            label = f"{type(selection).__name__}({float(setting):.4g})"
+            name = f"{type(selection).__name__}({float(setting):.4g})"
     signs = selection.signs(design.columns, design.lengths, design.response)
-    return signs, label
+    return signs, name
 
 
 def _named_columns(selection: Columns, candidates: Candidates, design: Design) -> np.ndarray:
-    names, wanted = np.array(column_names(candidates.terms), object), list(selection.indices_or_names)
+    names, wanted = np.array(column_names(candidates.codings), object), list(selection.indices_or_names)
     if wanted and all(isinstance(entry, bool) for entry in wanted):
         if len(wanted) != len(names):
             raise ValueError(f"Columns has a mask of {len(wanted)}, but X has {len(names)} coded columns")
         wanted = np.flatnonzero(wanted).tolist()
-    owners = np.array([term.name for term in candidates.terms for _ in term.column_names()], object)
+    owners = np.array([coding.name for coding in candidates.codings for _ in coding.column_names()], object)
     found = [
         np.flatnonzero((names == entry) | (owners == entry) | (np.arange(len(names), dtype=object) == entry))
         for entry in wanted
     ]
     if unknown := [entry for entry, places in zip(wanted, found, strict=True) if not len(places)]:
-        known = f"its {len(names)} coded columns are {quoted(names.tolist())}."
-        raise ValueError(" ".join([f"X has no column {quoted(unknown)}; {known}", *candidates.notes]))
+        known = f"its {len(names)} coded columns are {listed(names.tolist())}."
+        raise ValueError(" ".join([f"X has no column {listed(unknown)}; {known}", *candidates.notes]))
     model = [place for places in found for place in places]
     if constant := names[np.setdiff1d(model, design.positions).astype(int)].tolist():
-        raise ValueError(f"the chosen columns {quoted(constant)} are constant, so they have no coefficients")
+        raise ValueError(f"the chosen columns {listed(constant)} are constant, so they have no coefficients")
     return np.isin(design.positions, model) * 1.0
 
 
 def _stepwise_by_bic(design: Design) -> np.ndarray:
-    # Among so many rivals the best nearly always passes the plain BIC, until y is fitted exactly.
     size, rows = len(design.lengths), design.rows
-    price = np.log(rows) + (np.log(size) if size >= rows else 0)
+    # With as many columns as rows the plain BIC goes on until y is fitted exactly, so it is extended.
+    cost = np.log(rows) + (np.log(size) if size >= rows else 0)
     signs, total = np.zeros(size), design.response @ design.response + design.residual_norm**2
     squares = total
     for step, (column, score) in enumerate(forward_path(design.columns, design.response), 1):
-        if step >= rows or squares <= 1e-14 * total or score**2 <= -np.expm1(-price / rows) * squares:
+        if step >= rows or squares <= 1e-14 * total or score**2 <= -np.expm1(-cost / rows) * squares:
             break
         signs[column], squares = np.sign(score), squares - score**2
     return signs

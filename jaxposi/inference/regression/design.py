@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.inference.regression.coding import quoted
+from jaxposi.inference.text_table import listed
 
 # Unit columns count as dependent when a combination of them is shorter than this.
 _COLLINEAR = 1e-6
@@ -58,7 +58,7 @@ class Design(NamedTuple):
         _, singular, basis = np.linalg.svd(self.columns[:, among])
         if (singular > _COLLINEAR).sum() == len(among):
             return ""
-        return quoted(self.names[among[np.abs(basis[-1]) > 1e-4]].tolist())
+        return listed(self.names[among[np.abs(basis[-1]) > 1e-4]].tolist())
 
 
 def _compress(X: np.ndarray, y: np.ndarray, size: np.ndarray, fit_intercept: bool) -> np.ndarray:

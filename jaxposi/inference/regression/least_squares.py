@@ -55,8 +55,8 @@ class LeastSquares(Pytree):
         return {f"{prefix}_lower": self.estimate - half, f"{prefix}_upper": self.estimate + half}
 
 
-def fit_least_squares(design: Design, chosen: np.ndarray, sigma: float, is_known: bool) -> LeastSquares:
-    df = math.inf if is_known else design.residual_df
+def fit_least_squares(design: Design, chosen: np.ndarray, sigma: float, knows_sigma: bool) -> LeastSquares:
+    df = math.inf if knows_sigma else design.residual_df
     allows_posi = df > 0
     if not allows_posi:
         df = design.rows - len(chosen)

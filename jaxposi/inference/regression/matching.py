@@ -35,7 +35,8 @@ def _selecting_intervals(
 ) -> Iterator[tuple[float, float]]:
     """The intervals of t ≥ 0 for which `response + t × direction` selects the same columns, in order.
 
-    The line crosses one polyhedron for each report that the rule could make, and this visits them in turn.
+    It stops after one that is `long`. The line crosses one polyhedron for each set of signs that the rule
+    gives along it, and they are visited in turn.
     """
     is_selected, change, t = signs != 0, direction @ design.columns, 0.0
     gram, y, nudge = design.columns.T @ design.columns, design.response, _NUDGE
@@ -48,10 +49,11 @@ def _selecting_intervals(
         # A stepwise path has left the model at the first other column, whatever steps follow.
         steps = np.abs(signs)
         signs = signs * (steps <= steps.min(where=~is_selected & (steps > 0), initial=np.inf))
-        room = rule.event(gram, design.lengths, signs).room(signs, y @ design.columns, change)
+        event = rule.event(gram, design.lengths, signs)
+        distance = event.distance_to_edge(signs, y @ design.columns, change)
         # Rounding can leave y on the wrong side of a boundary, and then the next step is longer.
-        nudge = _NUDGE if room > 0 else 2 * nudge
-        t = (y - design.response) @ direction + max(room, 0)
+        nudge = _NUDGE if distance > 0 else 2 * nudge
+        t = (y - design.response) @ direction + max(distance, 0)
         if t > long * _SHIFTS[-1] or (is_same and t - start > long):
             break
         y = design.response + (t + nudge * (long + np.linalg.norm(y))) * direction
@@ -105,19 +107,19 @@ def matching_posterior(
     rule: ColumnRule,
     signs: np.ndarray,
     sigma: float,
-    is_known: bool,
+    knows_sigma: bool,
 ) -> tuple[WeightedDraws, WeightedDraws]:
     """Draws of the selected coefficients and of σ. The margins are joined by least squares' correlations."""
     chosen = np.flatnonzero(signs)
     estimator = design.estimator(chosen)
     lengths = np.linalg.norm(estimator, axis=1)
     directions = estimator / lengths[:, None]
-    sigmas = WeightedDraws.of([sigma]) if is_known else _sigma_posterior(sigma, design.residual_df)
+    sigmas = WeightedDraws.of([sigma]) if knows_sigma else _sigma_posterior(sigma, design.residual_df)
     sets = _truncation_sets(design, rule, signs, directions, _LONG * sigmas.interval(0.99)[1])
 
     # Each margin takes evenly spaced quantiles, so that it carries no Monte Carlo noise.
     levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
-    values = np.linalg.qr(directions.T, mode="r").T @ rng.standard_normal((len(chosen), _DRAWS))
+    values = np.linalg.qr(directions.T).R.T @ rng.standard_normal((len(chosen), _DRAWS))
     for margin, (below, above), name in zip(values, sets, design.names[chosen], strict=True):
         cdf = _confidence_distribution(below, above, sigmas, sigma)
         if not (cdf[0] < 1e-3 and cdf[-1] > 1 - 1e-3):

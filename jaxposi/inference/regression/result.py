@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxposi.inference.eager_arguments import fraction
 from jaxposi.inference.posteriors.posterior import Posterior
-from jaxposi.inference.regression.diagnostics import Diagnostics
 from jaxposi.inference.regression.draws import WeightedDraws
+from jaxposi.inference.regression.fitted_means import FittedMeans
 from jaxposi.inference.regression.least_squares import LeastSquares
-from jaxposi.inference.regression.predictors import Predictors
+from jaxposi.inference.regression.mcmc.diagnostics import Diagnostics
 from jaxposi.inference.regression.table import CoefficientTable
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array
@@ -25,8 +25,8 @@ class RegressionFit(Pytree):
     Attributes:
         model: The indices of the selected columns, among the coded ones. Every summary has an entry
             for each.
-        posterior: The exact `Posterior` if the design is orthogonal and σ is known. Otherwise
-            weighted draws, as `posterior.values` and `posterior.weights`.
+        posterior: The exact `Posterior` if the design is orthogonal, and σ and the prior are given.
+            Otherwise weighted draws, as `posterior.values` and `posterior.weights`.
         sigma: The known σ, or its posterior mean.
         prior: The prior that was given, or the posterior mean of the one that was learned, as a
             `NormalMixture` in z units. `None` if it was to be learned and nothing was selected, and
@@ -40,7 +40,7 @@ class RegressionFit(Pytree):
     prior: Prior | None
     diagnostics: Diagnostics | None
     least_squares: LeastSquares
-    predictors: Predictors
+    fitted: FittedMeans
     description: str = static()
     notes: tuple[str, ...] = static()
     jax_dtype: np.dtype | None = static()
@@ -48,7 +48,7 @@ class RegressionFit(Pytree):
     @property
     def names(self) -> tuple[str, ...]:
         """The selected columns' names: a data frame's own, `site[north]` for a category, or `x0`, `x1`, …."""
-        return self.predictors.selected_names()
+        return self.fitted.selected_names()
 
     def mean(self) -> Array:
         """The posterior mean of each coefficient."""
@@ -68,19 +68,19 @@ class RegressionFit(Pytree):
 
     def intercept(self) -> Array:
         """The posterior mean of the intercept; 0 if none was fitted."""
-        return self._for_caller(self.predictors.intercept(self.posterior))
+        return self._for_caller(self.fitted.intercept(self.posterior))
 
     def fitted_mean(self, X: Any = None) -> Array:
         """The posterior mean of `X_M β_M` plus the intercept, for the rows of X or, by default, the fit's."""
-        return self._for_caller(self.predictors.mean(self.posterior, X))
+        return self._for_caller(self.fitted.mean(self.posterior, X))
 
     def fitted_std(self, X: Any = None) -> Array:
         """The posterior standard deviation of the fitted means. It leaves out a new response's noise."""
-        return self._for_caller(self.predictors.std(self.posterior, X))
+        return self._for_caller(self.fitted.std(self.posterior, X))
 
     def fitted_interval(self, X: Any = None, level: float = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)` for the fitted means, with equal tails, from draws."""
-        return self._for_caller(self.predictors.interval(self.posterior, X, fraction(level, "level")))
+        return self._for_caller(self.fitted.interval(self.posterior, X, fraction(level, "level")))
 
     def summary(
         self, level: float = 0.95, *, posi: bool | None = None, max_size: int | None = None
@@ -129,13 +129,14 @@ class RegressionFit(Pytree):
         }
         origin = "given" if self.least_squares.df == math.inf else "estimated"
         notes = [f"{100 * level:g}% intervals. σ = {self.sigma:.4g} ({origin})."]
-        if report := self.diagnostics:
-            columns |= {"ess": report.ess, "r_hat": report.r_hat, "mcse": report.mcse}
-            worst = np.max(report.mcse / np.maximum(columns["post_sd"], 1e-300))
-            simulated = f", simulator error {report.simulator_error:.1%}" if report.simulator_error else ""
+        if diagnostics := self.diagnostics:
+            columns |= {"ess": diagnostics.ess, "r_hat": diagnostics.r_hat, "mcse": diagnostics.mcse}
+            worst = np.max(diagnostics.mcse / np.maximum(columns["post_sd"], 1e-300))
+            error = diagnostics.simulator_error
+            simulated = f", simulator error {error:.1%}" if error else ""
             notes.append(
-                f"Sampled: effective size ≥ {report.ess.min():,.0f}, R-hat ≤ {report.r_hat.max():.3f}, "
-                f"Monte Carlo error ≤ {worst:.3f} sd{simulated}."
+                f"Sampled: effective size ≥ {diagnostics.ess.min():,.0f}, "
+                f"R-hat ≤ {diagnostics.r_hat.max():.3f}, Monte Carlo error ≤ {worst:.3f} sd{simulated}."
             )
         elif self.names and isinstance(self.posterior, Posterior):
             notes.append("Exact, since the design is orthogonal and σ is known.")

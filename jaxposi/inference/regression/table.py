@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxposi.inference.frames import data_frame
+from jaxposi.inference.text_table import text_table
 
 # Each heading, with its column or the prefix of its interval's columns.
 _SHOWN = {
@@ -35,8 +36,8 @@ class CoefficientTable:
         """The table as a pandas data frame, indexed by name."""
         return data_frame(**self.columns).set_axis(list(self.names)).rename_axis("term")
 
-    def _cells(self) -> list[list[str]]:
-        """The header and the rows as shown: an interval's ends share a cell."""
+    def _shown(self) -> dict[str, list[str]]:
+        """The cells under each heading. An interval's ends share a cell."""
 
         def number(value: float) -> str:
             return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
@@ -48,21 +49,20 @@ class CoefficientTable:
             elif f"{source}_lower" in self.columns:
                 ends = zip(self[f"{source}_lower"], self[f"{source}_upper"], strict=True)
                 shown[heading] = [f"[{number(lower)}, {number(upper)}]" for lower, upper in ends]
-        return [list(shown), *map(list, zip(*shown.values(), strict=True))] if self.names else []
+        return shown if self.names else {}
 
     def __repr__(self) -> str:
-        cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
-        return "\n\n".join(filter(None, [self.title, "\n".join(lines), "\n".join(self.notes)]))
+        return "\n\n".join(
+            filter(None, [self.title, text_table(self._shown(), left=1), "\n".join(self.notes)])
+        )
 
     def _repr_html_(self) -> str:
         def tagged(tag: str, texts: Any) -> str:
             return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
-        rows = "".join(
-            f"<tr>{tagged('td' if index else 'th', row)}</tr>" for index, row in enumerate(self._cells())
-        )
+        shown = self._shown()
+        lines = [tagged("th", shown), *(tagged("td", row) for row in zip(*shown.values(), strict=True))]
+        rows = "".join(f"<tr>{line}</tr>" for line in lines)
         # These classes keep a notebook from reading dollar signs in names as mathematics.
         body = f"{tagged('p', [self.title])}<table>{rows}</table>{tagged('p', self.notes)}"
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

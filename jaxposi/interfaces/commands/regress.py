@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from jaxposi.inference.regression.coding import column_names
 from jaxposi.inference.regression.design import Design, reduce_design
-from jaxposi.inference.regression.fitting import regression
+from jaxposi.inference.regression.regression import regression
 from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_prior, report
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> None:
         ess=arguments.ess,
         max_draws=arguments.max_draws,
     )
-    design = reduce_design(X.matrix, y, column_names(X.terms), fit_intercept)
+    design = reduce_design(X.matrix, y, column_names(X.codings), fit_intercept)
     fit = fit_with(_selection(arguments, design, kind, fit_with))
     prior = given or fit.prior
     if prior is None and arguments.save_prior:  # nothing was selected, so nothing was sampled

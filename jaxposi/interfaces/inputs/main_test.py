@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxposi.arrays import Bools
+from jaxposi.inference.text_table import listed
 from jaxposi.interfaces.inputs.columns import Column, with_companions
 from jaxposi.interfaces.inputs.dialects import MAIN_TESTS, TEST_COLUMNS
-from jaxposi.interfaces.tables.names import listed
 
 
 class MainTest(NamedTuple):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxposi.inference.text_table import listed
 from jaxposi.interfaces.inputs.columns import Column, role_of, with_companions
 from jaxposi.interfaces.inputs.dialects import SHRINKABLE, SHRUNK
 from jaxposi.interfaces.inputs.evidence import Evidence
 from jaxposi.interfaces.inputs.readings import Effect, Reading, Source
 from jaxposi.interfaces.inputs.sample import Sample
-from jaxposi.interfaces.tables.names import listed
 
 _UNSHRUNK = "Supply the unshrunk estimates and their errors (in DESeq2, from results() and not lfcShrink())"
 

@@ -1,14 +1,15 @@
-"""Column names: finding their row below any titles, and matching, listing and choosing them."""
+"""Column names: finding their row below any titles, and matching and choosing them."""
 
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
+from jaxposi.inference.text_table import listed
+
 HEAD_ROWS = 200
 """How many rows at the top of a file decide its layout."""
 
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_MOST_LISTED = 40
 
 
 def plain_name(name: str) -> str:
@@ -41,11 +42,6 @@ def find_column(names: Sequence[str], wanted: str, option: str) -> int:
         problem = "more than one column is" if found else "no column is"
         raise ValueError(f"{option}: {problem} called {wanted!r}; the columns are {listed(names)}")
     return found[0]
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ be compiled anew, so they are first thinned or summed in batches to one of two l
 
 import numpy as np
 
-from jaxposi.inference.regression.compilation import quick_jit
+from jaxposi.inference.regression.mcmc.compilation import quick_jit
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree
 
@@ -63,7 +63,7 @@ def _r_hat(draws: np.ndarray) -> float:
 def _variance_of_mean(draws: np.ndarray) -> float:
     sums = np.add.reduceat(draws - draws.mean(), _batch_starts(draws))
     variance = sums.var() / max(float(_effective_size(sums)), 1) * (sums.size / draws.size) ** 2
-    # Claim no more than independent draws would give: the tails gain nothing from antithetic chains.
+    # Negative autocorrelation helps the mean but not the quantiles, so it earns no credit.
     return max(variance, draws.var() / draws.size)
 
 
@@ -77,7 +77,7 @@ def diagnose(draws: np.ndarray, weights: np.ndarray, simulator_error: float) -> 
         deviation = values - np.mean(weights * values)
         error = _variance_of_mean(weights * deviation)
         plain = _variance_of_mean(values) / values.var() * np.mean(weights**2)
-        # A few huge weights shrink the deviations that they dominate, so count the weights too.
+        # A few huge weights pull the mean to themselves and hide its error, so their spread caps the size.
         ess = min(np.mean(weights * deviation**2) / error, 2 / plain)
         rows.append((ess, _r_hat(values), error**0.5))
     sizes, r_hats, errors = np.transpose(rows)

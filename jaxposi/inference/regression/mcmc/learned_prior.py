@@ -21,9 +21,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.regression.compilation import quick_jit
 from jaxposi.inference.regression.design import Design
-from jaxposi.inference.regression.sampling import CHAINS, ROUND_LENGTH, Round
+from jaxposi.inference.regression.mcmc.compilation import quick_jit
+from jaxposi.inference.regression.mcmc.sampling import CHAINS, ROUND_LENGTH, Round
 from jaxposi.model.families import NormalMixture
 from jaxposi.numerics.precision import Array
 
@@ -39,7 +39,7 @@ _WARM_UP_ROUNDS, _RELOCATIONS, _LARGEST_BLOCK = 6, 2, 48
 _EACH_CHAIN = np.arange(CHAINS)
 
 
-class _Grid(NamedTuple):
+class _TauGrid(NamedTuple):
     """What depends on τ, for each of its values."""
 
     variance: np.ndarray  # τ²
@@ -49,14 +49,14 @@ class _Grid(NamedTuple):
     se: np.ndarray  # a typical column's standard error, over σ
 
 
-def _grid(design: Design, sigma: float) -> _Grid:
+def _tau_grid(design: Design, sigma: float) -> _TauGrid:
     squares, even = np.sum(design.columns**2, axis=1), design.rows / len(design.lengths)
     largest = 1e4 * even + 10 * np.sum((design.response / sigma) ** 2)
     variance = np.geomspace(1e-4 * min(even, 1), largest, _GRID_POINTS)
     row_weights = 1 / (1 + np.outer(variance, squares))
     log_mass = np.log(row_weights).sum(1) / 2 - np.log1p(variance / even)
     precisions = row_weights @ design.columns**2
-    return _Grid(variance, log_mass, row_weights, precisions, precisions.mean(1) ** -0.5)
+    return _TauGrid(variance, log_mass, row_weights, precisions, precisions.mean(1) ** -0.5)
 
 
 def _categorical(log_odds: Array, uniform: Array) -> Array:
@@ -73,39 +73,39 @@ def _log_bayes_factor(z: Array, ratio: Array) -> Array:
 
 @quick_jit
 def _sweep(
-    residual: Array, room: Array, row_weights: Array, log_weights: Array, variances: Array, columns: Any
+    residual: Array, vacancies: Array, row_weights: Array, log_weights: Array, variances: Array, columns: Any
 ) -> Any:
-    """Draw each label and γ given all the others, with σ as the unit. `room` more may be nonzero."""
+    """Draw each label and γ given all the others, with σ as the unit. `vacancies` more may be nonzero."""
 
     def draw(state: Any, inputs: Any) -> Any:
-        (weighted, room), (column, gamma, was_nonzero, precision, uniform, normal) = state, inputs
+        (weighted, vacancies), (column, gamma, was_nonzero, precision, uniform, normal) = state, inputs
         z = (weighted @ column + precision * gamma) * lax.rsqrt(precision)
         ratios = variances * precision[:, None]
         label = _categorical(log_weights + _log_bayes_factor(z[:, None], ratios), uniform)
-        label = jnp.where(room + was_nonzero > 0, label, 0)
-        trust = 1 - 1 / (1 + ratios[_EACH_CHAIN, label])
-        new = (trust * z + jnp.sqrt(trust) * normal) * lax.rsqrt(precision)
+        label = jnp.where(vacancies + was_nonzero > 0, label, 0)
+        shrinkage = 1 - 1 / (1 + ratios[_EACH_CHAIN, label])
+        new = (shrinkage * z + jnp.sqrt(shrinkage) * normal) * lax.rsqrt(precision)
         weighted -= (new - gamma)[:, None] * row_weights * column
-        return (weighted, room + was_nonzero - (label > 0)), (new, label)
+        return (weighted, vacancies + was_nonzero - (label > 0)), (new, label)
 
-    return lax.scan(draw, (row_weights * residual, room), columns)[1]
+    return lax.scan(draw, (row_weights * residual, vacancies), columns)[1]
 
 
 class _Chains:
     """The state of all chains, along the first axis. Each method is one Gibbs step."""
 
-    def __init__(self, rng: np.random.Generator, design: Design, sigma: float, is_known: bool) -> None:
-        self.rng, self.is_known, self.rows = rng, is_known, design.rows
+    def __init__(self, rng: np.random.Generator, design: Design, sigma: float, knows_sigma: bool) -> None:
+        self.rng, self.knows_sigma, self.rows = rng, knows_sigma, design.rows
         self.columns, self.response = np.ascontiguousarray(design.columns.T), design.response / sigma
-        self.placed_columns = jax.device_put(self.columns)
+        self.device_columns = jax.device_put(self.columns)
         self.residual_squares = (design.residual_norm / sigma) ** 2
-        self.grid = _grid(design, sigma)
+        self.grid = _tau_grid(design, sigma)
         self.gamma = np.zeros((CHAINS, len(self.columns)))
         self.label = np.zeros(self.gamma.shape, int)
         # Half of the chains start with γ to explain the data, and half with u.
-        self.sigma, self.point = np.ones(CHAINS), np.zeros(CHAINS, int)
+        self.sigma, self.tau_index = np.ones(CHAINS), np.zeros(CHAINS, int)
         self.draw_scales()
-        self.sigma[::2], self.point[::2] = 1, 0
+        self.sigma[::2], self.tau_index[::2] = 1, 0
 
     def residual(self) -> np.ndarray:
         return self.response - self.gamma @ self.columns
@@ -119,29 +119,29 @@ class _Chains:
     def sweep(self) -> None:
         grid, sigma, shape = self.grid, self.sigma[:, None], self.gamma.T.shape
         noise = self.rng.random(shape), self.rng.standard_normal(shape)
-        by_column = (self.gamma / sigma).T, self.label.T > 0, grid.precisions[self.point].T
+        by_column = (self.gamma / sigma).T, self.label.T > 0, grid.precisions[self.tau_index].T
         gamma, label = _sweep(
             self.residual() / sigma,
             max(self.rows // _ROWS_PER_EFFECT, 1) - np.count_nonzero(self.label, axis=1),
-            grid.row_weights[self.point],
+            grid.row_weights[self.tau_index],
             np.log(self.weights),
-            np.outer(grid.se[self.point], _SCALES) ** 2,
-            (self.placed_columns, *by_column, *noise),
+            np.outer(grid.se[self.tau_index], _SCALES) ** 2,
+            (self.device_columns, *by_column, *noise),
         )
         self.gamma, self.label = sigma * np.asarray(gamma).T, np.array(label).T
 
     def relocate(self) -> None:
         """Move one nonzero γ to any free column, so that correlated columns can trade places."""
         old = _EACH_CHAIN, self._some_nonzero(1)[:, 0]
-        label, precisions = self.label[old], self.grid.precisions[self.point]
+        label, precisions = self.label[old], self.grid.precisions[self.tau_index]
         self.gamma[old] = self.label[old] = 0
-        scores = self.grid.row_weights[self.point] * self.residual() @ self.columns.T
+        scores = self.grid.row_weights[self.tau_index] * self.residual() @ self.columns.T
         z = scores / precisions**0.5 / self.sigma[:, None]
-        ratios = (_SCALES[label] * self.grid.se[self.point])[:, None] ** 2 * precisions
+        ratios = (_SCALES[label] * self.grid.se[self.tau_index])[:, None] ** 2 * precisions
         log_odds = np.where(self.label > 0, -np.inf, _log_bayes_factor(z, ratios))
         new = _EACH_CHAIN, _categorical(log_odds, 1 - self.rng.random(CHAINS))
-        trust = ratios[new] / (1 + ratios[new])
-        value = trust * z[new] + trust**0.5 * self.rng.standard_normal(CHAINS)
+        shrinkage = ratios[new] / (1 + ratios[new])
+        value = shrinkage * z[new] + shrinkage**0.5 * self.rng.standard_normal(CHAINS)
         self.gamma[new], self.label[new] = self.sigma * value / precisions[new] ** 0.5, label
 
     def draw_block(self) -> None:
@@ -149,14 +149,14 @@ class _Chains:
         chosen = self._some_nonzero(min(np.count_nonzero(self.label, axis=1).max(), _LARGEST_BLOCK))
         block, sigma = (_EACH_CHAIN[:, None], chosen), self.sigma[:, None]
         self.gamma[block] = 0
-        scales = _SCALES[self.label[block]] * self.grid.se[self.point, None]
-        roots = self.grid.row_weights[self.point] ** 0.5
+        scales = _SCALES[self.label[block]] * self.grid.se[self.tau_index, None]
+        roots = self.grid.row_weights[self.tau_index] ** 0.5
         columns = self.columns[chosen] * scales[..., None] * roots[:, None]
         # A ridge fit to data and a prior mean that both have noise added is a posterior draw.
         noisy = roots * self.residual() / sigma + self.rng.standard_normal(roots.shape)
-        pull = columns @ noisy[..., None] + self.rng.standard_normal((*chosen.shape, 1))
+        scores = columns @ noisy[..., None] + self.rng.standard_normal((*chosen.shape, 1))
         precision = columns @ columns.mT + np.eye(chosen.shape[1])
-        self.gamma[block] = sigma * scales * np.linalg.solve(precision, pull)[..., 0]
+        self.gamma[block] = sigma * scales * np.linalg.solve(precision, scores)[..., 0]
 
     def draw_scales(self) -> None:
         """Draw τ with σ integrated out, and then σ."""
@@ -164,12 +164,12 @@ class _Chains:
         standardised = self.gamma / _SCALES[np.maximum(self.label, 1)]
         squares = self.residual_squares + self.residual() ** 2 @ grid.row_weights.T
         squares += np.outer(np.sum(standardised**2, axis=1), grid.se**-2)
-        misfit = squares if self.is_known else (self.rows + count) * np.log(squares)
+        misfit = squares if self.knows_sigma else (self.rows + count) * np.log(squares)
         log_odds = grid.log_mass - count * np.log(grid.se) - misfit / 2
-        self.point = _categorical(log_odds, self.rng.random(CHAINS))
-        if not self.is_known:
+        self.tau_index = _categorical(log_odds, self.rng.random(CHAINS))
+        if not self.knows_sigma:
             self.sigma = (
-                squares[_EACH_CHAIN, self.point] / self.rng.chisquare(self.rows + count[:, 0])
+                squares[_EACH_CHAIN, self.tau_index] / self.rng.chisquare(self.rows + count[:, 0])
             ) ** 0.5
 
     def advance(self) -> tuple[np.ndarray, ...]:
@@ -180,10 +180,12 @@ class _Chains:
             self.relocate()
         self.draw_block()
         self.draw_scales()
-        kept, sigma = self.grid.row_weights[self.point], self.sigma[:, None]
-        noise = kept * self.residual() + sigma * (1 - kept) ** 0.5 * self.rng.standard_normal(kept.shape)
+        row_weights, sigma = self.grid.row_weights[self.tau_index], self.sigma[:, None]
+        noise = row_weights * self.residual() + sigma * (1 - row_weights) ** 0.5 * self.rng.standard_normal(
+            row_weights.shape
+        )
         scales = np.hypot(
-            np.outer(self.grid.se[self.point], _SCALES), self.grid.variance[self.point, None] ** 0.5
+            np.outer(self.grid.se[self.tau_index], _SCALES), self.grid.variance[self.tau_index, None] ** 0.5
         )
         return self.response - noise, self.sigma.copy(), np.stack([self.weights, scales], axis=-1)
 
@@ -193,9 +195,11 @@ class _Chains:
         return np.argpartition(keys, max(count - 1, 0), axis=1)[:, :count]
 
 
-def learned_rounds(rng: np.random.Generator, design: Design, sigma: float, is_known: bool) -> Iterator[Round]:
+def learned_rounds(
+    rng: np.random.Generator, design: Design, sigma: float, knows_sigma: bool
+) -> Iterator[Round]:
     """`sigma` is the known σ, or else the unit that the response is measured in."""
-    chains = _Chains(rng, design, sigma, is_known)
+    chains = _Chains(rng, design, sigma, knows_sigma)
     for count in itertools.count():
         draws = [chains.advance() for _ in range(ROUND_LENGTH)]
         if count >= _WARM_UP_ROUNDS:

@@ -8,16 +8,23 @@ from scipy.special import ndtri
 
 from jaxposi.inference.eager_arguments import without_frame
 from jaxposi.inference.posteriors.posterior import Posterior
-from jaxposi.inference.regression.arguments import check_complete, is_frame, read_candidates, read_variables
-from jaxposi.inference.regression.coding import Term, column_names, encode, quoted
+from jaxposi.inference.regression.coding import (
+    Coding,
+    check_complete,
+    column_names,
+    read_candidates,
+    read_variables,
+)
 from jaxposi.inference.regression.draws import WeightedDraws
+from jaxposi.inference.text_table import listed
+from jaxposi.model.frame_columns import is_frame
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
 
 _DRAWS, _BLOCK_ROWS = 8000, 512
 
 
-class Predictors(Pytree):
+class FittedMeans(Pytree):
     """The methods take new rows X with the fit's columns, or None for the fit's own rows."""
 
     model: Array
@@ -25,10 +32,10 @@ class Predictors(Pytree):
     centre: Array
     response_centre: Array
     centre_se: WeightedDraws  # the standard error of the response's centre, for each draw of σ
-    terms: tuple[Term, ...] = static()  # of all the columns
+    codings: tuple[Coding, ...] = static()  # of all the columns
 
     def selected_names(self) -> tuple[str, ...]:
-        names = column_names(self.terms)
+        names = column_names(self.codings)
         return tuple(names[index] for index in self.model)
 
     def intercept(self, posterior: Posterior | WeightedDraws) -> np.ndarray:
@@ -64,7 +71,7 @@ class Predictors(Pytree):
             return self.selected - self.centre
         if is_frame(X) and (found := self._by_name(X)) is not None:
             return found - self.centre
-        matrix, size = read_candidates(without_frame(X), True).matrix, len(column_names(self.terms))
+        matrix, size = read_candidates(without_frame(X), True).matrix, len(column_names(self.codings))
         if matrix.shape[1] != size:
             raise ValueError(f"X must have the {size} columns of the fit, not {matrix.shape[1]}")
         return matrix[:, self.model] - self.centre
@@ -72,15 +79,17 @@ class Predictors(Pytree):
     def _by_name(self, frame: Any) -> np.ndarray | None:
         """The selected columns, or None if the frame must be read by position."""
         variables, wanted = read_variables(frame), self.selected_names()
-        given = {variable.name: variable for variable in variables}
-        needed = [term for term in self.terms if set(wanted).intersection(term.column_names())]
-        if absent := [term.name for term in needed if term.name not in given]:
-            if len(variables) != len(column_names(self.terms)) or any(v.levels for v in variables):
-                raise ValueError(f"X lacks the fit's columns {quoted(absent)}")
+        given = dict(variables)
+        needed = [coding for coding in self.codings if set(wanted).intersection(coding.column_names())]
+        if absent := [coding.name for coding in needed if coding.name not in given]:
+            if len(variables) != len(column_names(self.codings)) or any(v and v.levels for _, v in variables):
+                raise ValueError(f"X lacks the fit's columns {listed(absent)}")
             return None
         if len(given) < len(variables):
             return None
-        check_complete([given[term.name] for term in needed if given[term.name].values is not None])
-        columns = np.hstack([np.empty((len(frame), 0)), *(encode(given[term.name], term) for term in needed)])
+        check_complete([variable for coding in needed if (variable := given[coding.name])])
+        columns = np.hstack(
+            [np.empty((len(frame), 0)), *(coding.encode(given[coding.name]) for coding in needed)]
+        )
         names = column_names(needed)
         return columns[:, [names.index(name) for name in wanted]]

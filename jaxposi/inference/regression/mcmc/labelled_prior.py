@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxposi.inference.regression.compilation import quick_jit
+from jaxposi.inference.regression.mcmc.compilation import quick_jit
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Pieces, Prior
 from jaxposi.numerics.normal import LOG_SQRT_2PI
 from jaxposi.numerics.precision import Array
 
-# The multiples of a piece's scale, and their shares, that cover its peak and its tails.
-_LADDER = np.array([[0.4, 1.5, 6.0, 40.0, 1e4], [0.3, 0.5, 0.15, 0.04, 0.01]])
-_FLAT_SCALE = 1e8
+# The covering mixture of one piece of a prior: its scales, as multiples of the piece's, and its weights.
+_COVER = np.array([[0.4, 1.5, 6.0, 40.0, 1e4], [0.3, 0.5, 0.15, 0.04, 0.01]])
+_FLAT_SCALE = 1e8  # of the one normal that covers a flat prior
 
 
 def log_normal(x: Array, mean: Array, variance: Array) -> Array:
@@ -63,12 +63,12 @@ class LabelledPrior(NamedTuple):
         self, label: Array, centre: Array, variance: Array, unit: Array, normal: Array
     ) -> Array:
         loc, prior_variance = self.locs[label] * unit, (self.scales[label] * unit) ** 2
-        trust = prior_variance / (prior_variance + variance)
-        return loc + trust * (centre - loc) + jnp.sqrt(trust * variance) * normal
+        shrinkage = prior_variance / (prior_variance + variance)
+        return loc + shrinkage * (centre - loc) + jnp.sqrt(shrinkage * variance) * normal
 
 
 def host_pieces(prior: Prior) -> Pieces:
-    """One compiled call, where each of its operations would otherwise be compiled alone."""
+    """The prior's pieces as NumPy arrays. One compiled call is quicker than compiling each operation."""
     return jax.device_get(_pieces(prior, np.zeros(())))
 
 
@@ -83,12 +83,12 @@ def with_labels(prior: Prior) -> LabelledPrior:
     if isinstance(prior, NormalMixture):
         return LabelledPrior(np.log(pieces.weight[held]), pieces.loc[held], pieces.scale[held], None)
 
-    # The rungs are centred on each piece's ends, where its kinks and narrow peaks are.
-    rungs: dict[tuple[float, float], float] = {}
+    # The components are centred on each piece's ends, where its kinks and narrow peaks are.
+    components: dict[tuple[float, float], float] = {}
     for weight, loc, scale, *ends in np.column_stack(pieces[:5])[held]:
         for end in ends:
-            for multiple, share in _LADDER.T:
-                rung = (loc + scale * end if np.isfinite(end) else loc, scale * multiple)
-                rungs[rung] = rungs.get(rung, 0.0) + weight * share / 2
-    locs, scales = np.transpose(list(rungs))
-    return LabelledPrior(np.log(list(rungs.values())), locs, scales, prior)
+            for multiple, share in _COVER.T:
+                component = (loc + scale * end if np.isfinite(end) else loc, scale * multiple)
+                components[component] = components.get(component, 0.0) + weight * share / 2
+    locs, scales = np.transpose(list(components))
+    return LabelledPrior(np.log(list(components.values())), locs, scales, prior)

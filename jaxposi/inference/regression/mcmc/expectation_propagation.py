@@ -11,40 +11,42 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxposi.inference.regression.constraints import Constraints
+from jaxposi.inference.regression.mcmc.constraints import Constraints
 from jaxposi.numerics.normal import LOG_SQRT_2PI, log_region, scaled_tail
 from jaxposi.numerics.precision import Array
 
-UNBOUNDED = 1e40
+UNBOUNDED = 1e40  # a finite stand-in for an infinite bound
 # Sweeps go on until none moves a mean by this many standard deviations. The error is of second order.
 _TOLERANCE, _MOST_SWEEPS = 0.4, 100
 # Full updates can go round in a cycle, so later ones are damped.
 _FULL_SWEEPS, _DAMPED_RATE = 4, 0.6
-_STIFFEST = 1e8
-# The log gain from a free sign is believed up to about this much, and beyond it at this rate.
-_TRUSTED_GAIN, _DISCOUNT = 1.2, 0.15
+_MOST_PRECISION = 1e8
+# A free sign's gain in log probability counts in full up to about this much, and at this rate beyond.
+_TRUSTED_GAIN, _EXCESS_GAIN_RATE = 1.2, 0.15
 
 
 class Gaussian(NamedTuple):
-    """A normal law times the sites `exp(pull × u - stiffness × u² / 2)`, and that product's mass."""
+    """A normal law times the sites `exp(shift × u - precision × u² / 2)`, and that product's mass."""
 
     mean: Array
     covariance: Array
-    pull: Array
-    stiffness: Array
+    shift: Array
+    precision: Array
     log_mass: Array
 
 
-def log_site_mass(mean: Array, variance: Array, pull: Array, stiffness: Array) -> Array:
+def log_site_mass(mean: Array, variance: Array, shift: Array, precision: Array) -> Array:
     """The log expectation of a site under N(mean, variance)."""
-    growth = 1 + stiffness * variance
-    return ((2 * mean + pull * variance) * pull - stiffness * mean**2) / (2 * growth) - jnp.log(growth) / 2
+    determinant = 1 + precision * variance
+    return ((2 * mean + shift * variance) * shift - precision * mean**2) / (2 * determinant) - jnp.log(
+        determinant
+    ) / 2
 
 
-def without_site(mean: Array, variance: Array, pull: Array, stiffness: Array) -> tuple[Array, Array]:
-    """The mean and variance once a site is divided out."""
-    shrinkage = jnp.maximum(1 - stiffness * variance, 1e-12)
-    return (mean - pull * variance) / shrinkage, variance / shrinkage
+def cavity(mean: Array, variance: Array, shift: Array, precision: Array) -> tuple[Array, Array]:
+    """The cavity distribution's mean and variance: those left once a site is divided out."""
+    shrinkage = jnp.maximum(1 - precision * variance, 1e-12)
+    return (mean - shift * variance) / shrinkage, variance / shrinkage
 
 
 def _truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -60,17 +62,17 @@ def _truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array]:
     variance = 1 + (near * at_near - far * at_far) * scale - mean**2
     # Far out that difference cancels, and the law is all but exponential.
     variance = jnp.where(near > 300, 1 / (start**2 + 12 / (far - near) ** 2), variance)
-    return jnp.where(is_left, -mean, mean), jnp.clip(variance, 1 / _STIFFEST, 1)
+    return jnp.where(is_left, -mean, mean), jnp.clip(variance, 1 / _MOST_PRECISION, 1)
 
 
 class _Update(NamedTuple):
     """A change to one site, and its rank-one effect along that statistic's `row` of the covariance."""
 
     row: Array
-    move: Array
-    squeeze: Array
-    pull: Array
-    stiffness: Array
+    mean_step: Array
+    covariance_step: Array
+    shift: Array
+    precision: Array
     log_mass: Array
     squared_change: Array  # of the mean, in standard deviations
 
@@ -78,39 +80,43 @@ class _Update(NamedTuple):
 def _refit(
     q: Gaussian, j: Array, lower: Array, upper: Array, directions: Array | None, rate: Array
 ) -> _Update:
+    """Match the moments of site j's cavity, truncated to its bounds. A `rate` below 1 damps the step."""
+
     def along(values: Array) -> Array:
         return values[j] if directions is None else jnp.sum(values * directions[j], -1)
 
     row, at = along(q.covariance), along(q.mean)
     variance = along(row)
-    centre, free_variance = without_site(at, variance, q.pull[j], q.stiffness[j])
-    spread = jnp.sqrt(free_variance)
-    shift, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
-    change, gained = centre + spread * shift - at, rate / (free_variance * ratio)
-    new_variance = 1 / ((1 - rate) / variance + gained)
-    new_mean = at + change * gained * new_variance
+    centre, cavity_variance = cavity(at, variance, q.shift[j], q.precision[j])
+    spread = jnp.sqrt(cavity_variance)
+    offset, ratio = _truncated_moments((lower[j] - centre) / spread, (upper[j] - centre) / spread)
+    change, tilted_precision = centre + spread * offset - at, rate / (cavity_variance * ratio)
+    new_variance = 1 / ((1 - rate) / variance + tilted_precision)
+    new_mean = at + change * tilted_precision * new_variance
     site = new_mean / new_variance - at / variance, 1 / new_variance - 1 / variance
-    move, squeeze = (new_mean - at) / variance, (variance - new_variance) / variance**2
-    return _Update(row, move, squeeze, *site, log_site_mass(at, variance, *site), change**2 / variance)
+    mean_step, covariance_step = (new_mean - at) / variance, (variance - new_variance) / variance**2
+    return _Update(
+        row, mean_step, covariance_step, *site, log_site_mass(at, variance, *site), change**2 / variance
+    )
 
 
 def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
     return Gaussian(
-        q.mean + update.move * update.row,
-        q.covariance - jnp.outer(update.squeeze * update.row, update.row),
-        q.pull.at[j].add(update.pull),
-        q.stiffness.at[j].add(update.stiffness),
+        q.mean + update.mean_step * update.row,
+        q.covariance - jnp.outer(update.covariance_step * update.row, update.row),
+        q.shift.at[j].add(update.shift),
+        q.precision.at[j].add(update.precision),
         q.log_mass + update.log_mass,
     )
 
 
 def fit_sites(mean: Array, event: Constraints, lower: Array, upper: Array) -> Gaussian:
-    """The Gaussian that stands in for the statistics' law within these bounds."""
+    """The Gaussian approximation to the statistics' law within these bounds."""
     size, directions = len(lower), event.directions()
     none, zero = jnp.zeros_like(lower), jnp.zeros((), mean.dtype)
 
-    # Each update waits a step in the loop's state. XLA then changes the covariance in place, where
-    # reading and writing it in one step would copy it.
+    # Each update is applied one step after it is computed. XLA can then change the covariance in place,
+    # where reading and writing it in one step would copy it.
     def step(j: Array, state: Any) -> Any:
         q, update, change, count = state
         q, rate = _apply(q, (j - 1) % size, update), jnp.where(count < _FULL_SWEEPS, 1, _DAMPED_RATE)
@@ -144,6 +150,7 @@ def one_sided(event: Constraints, is_above: Array) -> tuple[Array, Array]:
 
 
 def observed_side(event: Constraints) -> Array:
+    """Whether each selected statistic was seen above its bounds."""
     return jnp.abs(event.upper) <= jnp.abs(event.lower)
 
 
@@ -179,7 +186,7 @@ def _gain(centre: Array, spread: Array, near: Array, far: Array) -> Array:
     gain = jax.nn.softplus(_rough_log_tail((centre - far) * side) - _rough_log_tail((near - centre) * side))
     # The other sites were not fitted to that sign, and can overstate its gain without limit. Too low
     # a probability only wastes draws, where too high a one would hide part of the posterior.
-    return _DISCOUNT * gain + (1 - _DISCOUNT) * _TRUSTED_GAIN * jnp.tanh(gain / _TRUSTED_GAIN)
+    return _EXCESS_GAIN_RATE * gain + (1 - _EXCESS_GAIN_RATE) * _TRUSTED_GAIN * jnp.tanh(gain / _TRUSTED_GAIN)
 
 
 def log_probability_at(
@@ -187,19 +194,19 @@ def log_probability_at(
 ) -> tuple[Array, Array, Array]:
     """The approximation from the likeliest box, and its slopes in the mean and in log σ.
 
-    Fitted sites are stationary, so the slopes may hold them still.
+    The approximation is stationary in the fitted sites, so its slopes treat them as constants.
     """
     at, own = _marginals(q, event)
-    centre, variance = without_site(at, own, q.pull, q.stiffness)
+    centre, variance = cavity(at, own, q.shift, q.precision)
     spread = jnp.sqrt(variance)
     lower, upper = (jnp.stack(ends) / sigma for ends in zip(*boxes, strict=True))
     terms = log_region(centre / spread, lower / spread, upper / spread, jnp.ones_like(event.inside))
-    terms -= log_site_mass(centre, variance, q.pull, q.stiffness)
-    force = q.pull - q.stiffness * at
+    terms -= log_site_mass(centre, variance, q.shift, q.precision)
+    gradient = q.shift - q.precision * at
     if (directions := event.directions()) is not None:
-        force = force @ directions
+        gradient = gradient @ directions
     # The slope in log σ is the excess of the squared standardised distance from the mean.
-    sigma_slope = jnp.sum(force * (q.mean - mean / sigma), axis=1) - jnp.sum(q.stiffness * own, axis=1)
+    sigma_slope = jnp.sum(gradient * (q.mean - mean / sigma), axis=1) - jnp.sum(q.precision * own, axis=1)
     if directions is None:
         is_above, is_free = upper > -lower, event.has_free_sign()
         near, far = (
@@ -209,10 +216,10 @@ def log_probability_at(
         gain, slope = jax.jvp(lambda x: _gain(x, spread, near, far), (centre,), (variance / own,))
         slope = jnp.where(is_free, slope, 0)
         terms += jnp.where(is_free, gain, 0)
-        force += slope - q.stiffness * jnp.sum(q.covariance * slope[:, None], axis=2)
+        gradient += slope - q.precision * jnp.sum(q.covariance * slope[:, None], axis=2)
     totals = q.log_mass + terms.sum(1)
     best = jnp.argmax(totals)
-    return totals[best], force[best] / sigma, sigma_slope[best]
+    return totals[best], gradient[best] / sigma, sigma_slope[best]
 
 
 @jax.jit

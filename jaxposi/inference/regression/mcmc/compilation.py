@@ -10,7 +10,7 @@ from jaxposi.numerics.compiler import quick_to_compile
 from jaxposi.numerics.precision import eager_float64
 from jaxposi.numerics.threads import SERIAL_BLAS
 
-# A regression waits longer for the compiler than for its draws, and more optimisation gains it nothing.
+# Compiling takes longer than sampling, so the programs are only lightly optimised.
 _OPTIONS = quick_to_compile(level=1)
 
 

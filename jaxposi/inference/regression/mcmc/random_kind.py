@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator
 import jax
 import numpy as np
 
-from jaxposi.inference.regression.chains import chain_rounds, make_target
 from jaxposi.inference.regression.design import Design
-from jaxposi.inference.regression.learned_prior import learned_rounds
-from jaxposi.inference.regression.sampling import Goal, Round, Sample, sample_posterior
+from jaxposi.inference.regression.mcmc.chains import chain_rounds, make_density
+from jaxposi.inference.regression.mcmc.learned_prior import learned_rounds
+from jaxposi.inference.regression.mcmc.sampling import Goal, Round, Sample, sample_posterior
 from jaxposi.model.priors import Prior
 
 _MOST_KEPT_VALUES = 2**25
@@ -23,7 +23,7 @@ def _fingerprint(*parts: object) -> Hashable:
 
 
 def sample_random(
-    seed: tuple[int, ...], design: Design, prior: Prior | None, sigma: float, is_known: bool, goal: Goal
+    seed: tuple[int, ...], design: Design, prior: Prior | None, sigma: float, knows_sigma: bool, goal: Goal
 ) -> Sample:
     """Every call reads the same sequence from its start, so a result never depends on earlier calls."""
     key = _fingerprint(
@@ -35,17 +35,17 @@ def sample_random(
         design.lengths,
         prior,
         sigma,
-        is_known,
+        knows_sigma,
     )
-    # It is taken out while in use, so that no other thread finds it and an interrupted run is dropped.
+    # The rounds are removed while in use, so no other thread finds them and an interrupted run is lost.
     rounds = _kept.pop(key, None)
     _kept.clear()
     if rounds is None:
         rng = np.random.default_rng(seed)
         if prior is None:
-            rounds = learned_rounds(rng, design, sigma, is_known)
+            rounds = learned_rounds(rng, design, sigma, knows_sigma)
         else:
-            rounds = chain_rounds(rng, make_target(design, prior, sigma, is_known), prior)
+            rounds = chain_rounds(rng, make_density(design, prior, sigma, knows_sigma), prior)
     # Python reuses a tee that it is given, so repeated calls do not nest.
     rounds, replay = itertools.tee(rounds)
     sample = sample_posterior(replay, goal)

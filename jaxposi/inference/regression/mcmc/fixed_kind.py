@@ -1,4 +1,8 @@
-"""The fixed kind's draws, weighted from the approximate selection probability to the exact one."""
+"""The fixed kind's draws under a given prior, from `π(β) f(y | β, σ) / Pr(selection | β, σ)`.
+
+The chains follow an approximation to the selection probability. Importance weights, the approximation
+over a simulation of the exact probability, then correct each draw.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -6,15 +10,17 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 
-from jaxposi.inference.regression.chains import chain_rounds
-from jaxposi.inference.regression.compilation import on_cpu
-from jaxposi.inference.regression.constraints import Constraints
-from jaxposi.inference.regression.moves import Target
-from jaxposi.inference.regression.sampling import Goal, Round, Sample, sample_posterior
-from jaxposi.inference.regression.simulator import simulate_ratio
+from jaxposi.inference.regression.design import Design
+from jaxposi.inference.regression.mcmc.chains import chain_rounds, make_density
+from jaxposi.inference.regression.mcmc.compilation import on_cpu
+from jaxposi.inference.regression.mcmc.constraints import Constraints, standardise
+from jaxposi.inference.regression.mcmc.ghk import simulate_ratio
+from jaxposi.inference.regression.mcmc.moves import Density
+from jaxposi.inference.regression.mcmc.sampling import Goal, Round, Sample, sample_posterior
+from jaxposi.model.column_rules import ColumnRule
 from jaxposi.model.priors import Prior
 
-# The relative error that the simulator aims for, and its most passes.
+# The relative error that the simulator aims for, and the most passes that it may take.
 _SIMULATOR_GOAL, _MOST_PASSES = 0.12, 24
 # Below this share of effective draws, the weights show that the approximation misses sign patterns.
 _FAIR_EFFICIENCY = 0.3
@@ -52,10 +58,10 @@ def _weigh(rng: np.random.Generator, event: Constraints, means: np.ndarray, sigm
 
 
 def _weighted_rounds(
-    rng: np.random.Generator, target: Target, event: Constraints, prior: Prior, worker: Executor
+    rng: np.random.Generator, density: Density, event: Constraints, prior: Prior, worker: Executor
 ) -> Iterator[Round]:
     """The chains run in the worker's thread, one round ahead of the simulator."""
-    rounds = chain_rounds(rng.spawn(1)[0], target._replace(event=event), prior)
+    rounds = chain_rounds(rng.spawn(1)[0], density._replace(event=event), prior)
     # With free signs a weight costs as much as a draw, and neighbouring draws are much alike.
     stride = 2 if event.has_free_sign().any() and len(event.observed) > _FEW_COLUMNS else 1
 
@@ -67,21 +73,50 @@ def _weighted_rounds(
     coming = worker.submit(advance)
     # This compiles the simulator while the worker compiles the chains.
     simulate_ratio(rng, event, np.zeros(shape := _batch_shape(event)), np.ones(shape[0]))
-    to_statistics = np.linalg.solve(target.columns, event.loadings.T)
+    to_statistics = np.linalg.solve(density.columns, event.loadings.T)
     while True:
         draws, coming = coming.result(), worker.submit(advance)
         weights, errors = _weigh(rng, event, draws.means @ to_statistics - event.observed, draws.sigmas)
         yield draws._replace(weights=weights, errors=errors)
 
 
+def _check_flat_posterior(design: Design, event: Constraints, sigma_is_known: bool) -> None:
+    if event.gaps().min() < 1e-7:
+        raise ValueError(
+            "a column lies exactly on the edge of selection, where the flat prior has no posterior: "
+            "use a proper prior, or a threshold that was not read off these data"
+        )
+    # For a large σ the likelihood falls like σ^-df, while the range of each statistic's mean grows like
+    # σ², or like σ if its sign is free. The variance is finite only if the likelihood falls faster.
+    needed = 2 * len(event.observed) - event.has_free_sign().sum() + 5
+    if not sigma_is_known and design.residual_df < needed:
+        raise ValueError(
+            f"a flat prior with unknown sigma needs {needed - design.residual_df} more rows here "
+            "for the posterior to have a variance: give sigma or a proper prior, or use kind='random'"
+        )
+
+
 def sample_fixed(
-    rng: np.random.Generator, target: Target, event: Constraints, prior: Prior, goal: Goal
+    rng: np.random.Generator,
+    design: Design,
+    rule: ColumnRule,
+    signs: np.ndarray,
+    prior: Prior,
+    sigma: float,
+    knows_sigma: bool,
+    goal: Goal,
 ) -> Sample:
     """Starts again with a finer approximation, which costs twice as much, if the first proves poor."""
+    gram = design.columns.T @ design.columns
+    scores = design.response @ design.columns
+    event = standardise(rule.event(gram, design.lengths, signs), gram, scores, signs != 0, sigma)
+    if not prior.is_proper:
+        _check_flat_posterior(design, event, knows_sigma)
+    density = make_density(design, prior, sigma, knows_sigma, event, signs != 0)
     check = _refuse_uneven if event.has_free_sign().any() else None
     with ThreadPoolExecutor(1) as worker:
         try:
-            return sample_posterior(_weighted_rounds(rng, target, event, prior, worker), goal, check)
+            return sample_posterior(_weighted_rounds(rng, density, event, prior, worker), goal, check)
         except _UnevenWeights:
             finer = event._replace(sign_change=(event.lower + event.upper) / 2)
-        return sample_posterior(_weighted_rounds(rng, target, finer, prior, worker), goal)
+        return sample_posterior(_weighted_rounds(rng, density, finer, prior, worker), goal)

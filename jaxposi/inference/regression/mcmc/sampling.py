@@ -7,11 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxposi.inference.regression.diagnostics import SHORTEST_RUN, ConvergenceError, Diagnostics, diagnose
+from jaxposi.inference.regression.mcmc.diagnostics import (
+    SHORTEST_RUN,
+    ConvergenceError,
+    Diagnostics,
+    diagnose,
+)
 
 CHAINS, ROUND_LENGTH = 16, 16
 _ROUND_DRAWS = CHAINS * ROUND_LENGTH
-# With 32 half chains, this needs more effective draws than the usual 1.01 does with 8.
+# The usual limit, 1.01, is for 4 chains. With 16 chains this one needs more effective draws.
 MAX_R_HAT = 1.02
 _FEWEST_EFFECTIVE_DRAWS = 400
 _MAX_SIMULATOR_ERROR = 0.35
@@ -28,12 +33,16 @@ class Round(NamedTuple):
 
 
 class Goal(NamedTuple):
+    """When to stop sampling."""
+
     estimator: np.ndarray  # from the means to the quantities that must converge
     ess: int
     max_draws: int
 
 
 class Sample(NamedTuple):
+    """The draws that were kept, with the chains pooled."""
+
     targets: np.ndarray  # (draws, selected columns)
     sigmas: np.ndarray
     weights: np.ndarray
@@ -74,33 +83,35 @@ def sample_posterior(
             )
         if check_weights:
             check_weights(weights)
-        report = diagnose(targets, weights, float(np.sqrt(np.average(errors, weights=weights))))
-        _check_simulator(report)
-        shortfall = max(goal.ess / report.ess.min(), (report.r_hat.max() - 1) / (MAX_R_HAT - 1))
-        hopeless = (
-            len(rounds) >= most / 4 and len(rounds) * _FEWEST_EFFECTIVE_DRAWS > 4 * most * report.ess.min()
+        diagnostics = diagnose(targets, weights, float(np.sqrt(np.average(errors, weights=weights))))
+        _check_simulator(diagnostics)
+        shortfall = max(goal.ess / diagnostics.ess.min(), (diagnostics.r_hat.max() - 1) / (MAX_R_HAT - 1))
+        # Give up early if even four times the present efficiency would not be enough.
+        is_hopeless = (
+            len(rounds) >= most / 4
+            and len(rounds) * _FEWEST_EFFECTIVE_DRAWS > 4 * most * diagnostics.ess.min()
         )
-        if shortfall <= 1 or len(rounds) >= most or hopeless:
+        if shortfall <= 1 or len(rounds) >= most or is_hopeless:
             break
         wanted = min(math.ceil(len(rounds) * min(1.1 * shortfall, 2)), most)
-    _check_chains(report, min(goal.ess, _FEWEST_EFFECTIVE_DRAWS))
+    _check_chains(diagnostics, min(goal.ess, _FEWEST_EFFECTIVE_DRAWS))
     weights = weights.ravel() / weights.sum()
-    return Sample(targets.reshape(len(weights), -1), sigmas.ravel(), weights, priors, report)
+    return Sample(targets.reshape(len(weights), -1), sigmas.ravel(), weights, priors, diagnostics)
 
 
-def _check_simulator(report: Diagnostics) -> None:
-    if report.simulator_error > _MAX_SIMULATOR_ERROR:
+def _check_simulator(diagnostics: Diagnostics) -> None:
+    if diagnostics.simulator_error > _MAX_SIMULATOR_ERROR:
         raise ConvergenceError(
-            f"the selection probability could be simulated only to within {report.simulator_error:.0%}. "
-            "Select fewer columns, drop nearly collinear ones, or use Lasso, whose event is simpler"
+            f"the selection probability could be simulated only to within {diagnostics.simulator_error:.0%}."
+            " Select fewer columns, drop nearly collinear ones, or use Lasso, whose event is simpler"
         )
 
 
-def _check_chains(report: Diagnostics, fewest: int) -> None:
-    if report.r_hat.max() > MAX_R_HAT or report.ess.min() < fewest:
+def _check_chains(diagnostics: Diagnostics, fewest: int) -> None:
+    if diagnostics.r_hat.max() > MAX_R_HAT or diagnostics.ess.min() < fewest:
         raise ConvergenceError(
-            f"the chains did not converge in {report.draws:,} draws: R-hat is {report.r_hat.max():.3f} "
-            f"(at most {MAX_R_HAT} is needed) and the effective sample size {report.ess.min():.0f} "
-            f"(at least {fewest}). "
+            f"the chains did not converge in {diagnostics.draws:,} draws: "
+            f"R-hat is {diagnostics.r_hat.max():.3f} (at most {MAX_R_HAT} is needed) "
+            f"and the effective sample size {diagnostics.ess.min():.0f} (at least {fewest}). "
             "Raise max_draws, drop nearly collinear columns, or use a less extreme prior"
         )

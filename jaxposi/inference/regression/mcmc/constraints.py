@@ -8,8 +8,8 @@ from jaxposi.model.column_rules import Box, Cone
 from jaxposi.numerics.precision import Array
 
 _FAR = 1e30
-# The approximation follows a cone's faces that were within this many standard deviations. The rest
-# seldom bind, and the simulator accounts for them.
+# The approximation has sites for a cone's faces that were within this many standard deviations. The
+# rest seldom bind, and the simulator accounts for them.
 _NEAR = 1.25
 
 
@@ -18,7 +18,7 @@ class Faces(NamedTuple):
 
     directions: Array  # (p, most in a group, p), padded with zeros
     lower: Array
-    followed: tuple[Array, Array]  # the group and the place of each face that the approximation follows
+    with_sites: tuple[Array, Array]  # the group and the place of each face that has a site
 
 
 class Constraints(NamedTuple):
@@ -39,25 +39,29 @@ class Constraints(NamedTuple):
     faces: Faces | None = None
 
     def directions(self) -> Array | None:
-        return None if self.faces is None else self.faces.directions[self.faces.followed]
+        return None if self.faces is None else self.faces.directions[self.faces.with_sites]
 
     def gaps(self) -> np.ndarray:
         """How far each statistic was from changing the model."""
         return np.minimum(np.abs(self.lower), np.abs(self.upper))
 
     def has_free_sign(self) -> np.ndarray:
+        """Whether each statistic may lie beyond either bound, as a screened column's may."""
         return ~self.inside & (self.lower > -_FAR) & (self.upper < _FAR)
 
     def information(self) -> np.ndarray:
-        """A typical curvature of the truncated log likelihood in β. A near miss flattens it."""
-        # With a free sign the flat stretch ends halfway to the other bound.
+        """A typical curvature of the truncated log likelihood in β, which only scales the sampler's steps.
+
+        A statistic seen at a gap g from its bound is roughly exponential, with a variance of the order of g².
+        """
+        # With a free sign the likelihood is flat only halfway to the other bound.
         least = np.where(self.has_free_sign(), 4 / np.maximum(self.upper - self.lower, 1e-4), 1e-4)
-        stiffness = 0.7 / np.maximum(self.gaps(), least) ** 2
+        site_precision = 0.7 / np.maximum(self.gaps(), least) ** 2
         if (directions := self.directions()) is None:
-            directions = np.eye(len(stiffness))
-        precision = np.linalg.inv(self.correlation) + stiffness * directions.T @ directions
-        natural = np.linalg.solve(self.correlation, self.loadings)
-        return natural.T @ np.linalg.solve(precision, natural)
+            directions = np.eye(len(site_precision))
+        precision = np.linalg.inv(self.correlation) + site_precision * directions.T @ directions
+        weighted = np.linalg.solve(self.correlation, self.loadings)
+        return weighted.T @ np.linalg.solve(precision, weighted)
 
 
 def standardise(
@@ -92,9 +96,9 @@ def _cone_constraints(
     directions, lower = np.zeros((size, place.max() + 1, size)), np.full((size, place.max() + 1), -_FAR)
     directions[group, place], lower[group, place] = faces, -faces @ observed
     gaps, count = faces @ observed, 3 * size
-    while count < np.sum(gaps < _NEAR):  # doubling leaves few sizes to compile
+    while count < np.sum(gaps < _NEAR):  # doubling keeps the number of compiled shapes small
         count *= 2
     nearest = np.argsort(gaps)[:count]
-    followed = group[nearest], place[nearest]
-    bounds = lower[followed], np.full(len(nearest), _FAR), np.ones(len(nearest), bool)
-    return Constraints(loadings, observed, correlation, *bounds, faces=Faces(directions, lower, followed))
+    with_sites = group[nearest], place[nearest]
+    bounds = lower[with_sites], np.full(len(nearest), _FAR), np.ones(len(nearest), bool)
+    return Constraints(loadings, observed, correlation, *bounds, faces=Faces(directions, lower, with_sites))

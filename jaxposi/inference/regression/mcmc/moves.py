@@ -12,15 +12,15 @@ import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxposi.inference.regression.constraints import Constraints
-from jaxposi.inference.regression.labelled_prior import LabelledPrior, log_normal
-from jaxposi.inference.regression.propagation import approximate_log_probability
+from jaxposi.inference.regression.mcmc.constraints import Constraints
+from jaxposi.inference.regression.mcmc.expectation_propagation import approximate_log_probability
+from jaxposi.inference.regression.mcmc.labelled_prior import LabelledPrior, log_normal
 from jaxposi.numerics.precision import Array
 
 _LEAPFROG_STEPS = 6
 
 
-class Target(NamedTuple):
+class Density(NamedTuple):
     """The posterior, for unit columns and a response in units of a first estimate of σ."""
 
     columns: Array  # (p, rank)
@@ -33,8 +33,10 @@ class Target(NamedTuple):
     sigma_power: Array
     event: Constraints | None  # None for the random kind
     block: Array  # the coefficients that Hamiltonian steps move
-    information: Array  # the likelihood's typical curvature in those
-    flatness: Array  # (p,): its curvature in each coefficient, relative to the unadjusted likelihood's
+    information: Array  # the likelihood's typical curvature in the block
+    relative_information: (
+        Array  # (p,): its curvature in each coefficient, relative to the unadjusted likelihood's
+    )
     jump_rates: Array  # (p,): how often each coefficient is among those that jump
     neighbours: Array  # (p, few): each column's most correlated others
 
@@ -65,69 +67,77 @@ class State(NamedTuple):
     slope: Array
 
 
-class Noise(NamedTuple):
+class RandomNumbers(NamedTuple):
     """One iteration's random numbers. They come from the host, since JAX's generators are slow to compile."""
 
     swap_uniforms: Array  # (3, swaps)
-    jumpers: Array | None  # the coefficients that jump, in order, unless all do
+    updated: Array | None  # the coefficients that jump, in order, unless all do
     jump_uniforms: Array  # (3, jumps)
     jump_normals: Array
     momentum: Array
     step_uniforms: Array  # (2,)
 
 
-def draw_noise(rng: np.random.Generator, leading: tuple[int, ...], target: Target) -> Noise:
+def draw_random_numbers(
+    rng: np.random.Generator, leading: tuple[int, ...], density: Density
+) -> RandomNumbers:
     # Under the fixed kind each proposal costs a selection probability. A flat prior has no labels to
     # jump between, and needs only a few jumps, for its tails.
-    size, is_flat = len(target.columns), target.prior.exact is not None and not target.prior.exact.is_proper
-    swaps = 1 + min((size + 2) // 4, 8 if target.event is None else 1)
-    jumps, jumpers = size, None
-    if target.event is not None:
+    size, is_flat = (
+        len(density.columns),
+        density.prior.exact is not None and not density.prior.exact.is_proper,
+    )
+    swaps = 1 + min((size + 2) // 4, 8 if density.event is None else 1)
+    jumps, updated = size, None
+    if density.event is not None:
         jumps = min(size, 2 + size // (6 if is_flat else 2))
-        jumpers = np.argsort(rng.exponential(size=(*leading, size)) / target.jump_rates)[..., :jumps]
-    return Noise(
+        updated = np.argsort(rng.exponential(size=(*leading, size)) / density.jump_rates)[..., :jumps]
+    return RandomNumbers(
         rng.random((*leading, 3, swaps)),
-        jumpers,
+        updated,
         rng.random((*leading, 3, jumps)),
         rng.standard_normal((*leading, jumps)),
-        rng.standard_normal((*leading, len(target.block) + 1)),
+        rng.standard_normal((*leading, len(density.block) + 1)),
         rng.random((*leading, 2)),
     )
 
 
-def _choose(accepted: Array, new: Any, old: Any) -> Any:
+def _select(accepted: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
 
 
-def jump_each(noise: Noise, state: State, target: Target) -> State:
+def jump_each(random: RandomNumbers, state: State, density: Density) -> State:
     """Propose coefficients and their labels afresh, from the prior times a Gaussian likelihood.
 
     For the random kind and a normal mixture this is an exact Gibbs sweep.
     """
-    prior, sigma, size = target.prior, jnp.exp(state.log_sigma), len(state.beta)
-    pick, widen, accept = noise.jump_uniforms
-    jumpers = slice(None) if noise.jumpers is None else noise.jumpers
-    # Selection flattens the likelihood by an amount that varies over the posterior.
-    flatness = target.flatness[jumpers]
-    variances = sigma**2 * jnp.where(widen < 0.6, 1.0, jnp.where(widen < 0.85, 1, 4) / flatness)
-    if target.event is None:
+    prior, sigma, size = density.prior, jnp.exp(state.log_sigma), len(state.beta)
+    label_uniform, width_uniform, accept = random.jump_uniforms
+    updated = slice(None) if random.updated is None else random.updated
+    # Selection flattens the likelihood by an amount that varies over the posterior, so the proposal's
+    # variance is drawn from three: the unadjusted one, the typical one, and four times that.
+    relative_information = density.relative_information[updated]
+    variances = sigma**2 * jnp.where(
+        width_uniform < 0.6, 1.0, jnp.where(width_uniform < 0.85, 1, 4) / relative_information
+    )
+    if density.event is None:
         variances, loadings = jnp.full_like(variances, sigma**2), jnp.zeros(size)
     else:
-        loadings = target.event.loadings.T
+        loadings = density.event.loadings.T
 
     def jump(current: Any, inputs: Any) -> Any:
         residual, means, log_selection, slope = current
-        beta, label, column, loading, unit, variance, pick, accept, normal = inputs
+        beta, label, column, loading, unit, variance, label_uniform, accept, normal = inputs
         score = column @ residual
         centre = beta + score - sigma**2 * jnp.sum(slope * loading)
         evidence = prior.log_evidence(centre, variance, unit)
-        new_label = jnp.sum(jnp.cumsum(jax.nn.softmax(evidence))[:-1] < pick)
+        new_label = jnp.sum(jnp.cumsum(jax.nn.softmax(evidence))[:-1] < label_uniform)
         new = prior.conditional_draw(new_label, centre, variance, unit, normal)
         change = new - beta
         new_means = means + change * loading
-        new_selection, new_slope, _ = target.log_selection(new_means, sigma)
+        new_selection, new_slope, _ = density.log_selection(new_means, sigma)
         log_ratio = prior.log_excess(new / unit, new_label) - prior.log_excess(beta / unit, label)
-        if target.event is not None:
+        if density.event is not None:
             back = beta + score - sigma**2 * jnp.sum(new_slope * loading)
             log_ratio += change * (score - change / 2) / sigma**2 - new_selection + log_selection
             log_ratio += log_normal(beta, back, variance) - jax.nn.logsumexp(
@@ -135,68 +145,70 @@ def jump_each(noise: Noise, state: State, target: Target) -> State:
             )
             log_ratio -= log_normal(new, centre, variance) - jax.nn.logsumexp(evidence)
         moved = (residual - change * column, new_means, new_selection, new_slope)
-        return _choose(jnp.log(accept) < log_ratio, (moved, (new, new_label)), (current, (beta, label)))
+        return _select(jnp.log(accept) < log_ratio, (moved, (new, new_label)), (current, (beta, label)))
 
-    means = target.statistic_means(state.beta)
-    start = (target.response - state.beta @ target.columns, means, state.log_selection, state.slope)
-    inputs = (state.beta, state.label, target.columns, loadings, target.units(state.log_sigma))
-    inputs = jax.tree.map(lambda x: x[jumpers], inputs)
+    means = density.statistic_means(state.beta)
+    start = (density.response - state.beta @ density.columns, means, state.log_selection, state.slope)
+    inputs = (state.beta, state.label, density.columns, loadings, density.units(state.log_sigma))
+    inputs = jax.tree.map(lambda x: x[updated], inputs)
     (_, _, log_selection, slope), (beta, label) = lax.scan(
-        jump, start, (*inputs, variances, pick, accept, noise.jump_normals)
+        jump, start, (*inputs, variances, label_uniform, accept, random.jump_normals)
     )
-    beta, label = state.beta.at[jumpers].set(beta), state.label.at[jumpers].set(label)
+    beta, label = state.beta.at[updated].set(beta), state.label.at[updated].set(label)
     return State(beta, label, state.log_sigma, log_selection, slope)
 
 
-def swap_neighbours(noise: Noise, state: State, target: Target) -> State:
+def swap_neighbours(random: RandomNumbers, state: State, density: Density) -> State:
     """Propose that correlated columns exchange coefficients, when either could explain the data.
 
     The first proposal changes nothing and is always taken. It brings the selection terms up to date.
     """
-    size, choices = target.neighbours.shape
-    first, second, accept = noise.swap_uniforms
+    size, choices = density.neighbours.shape
+    first, second, accept = random.swap_uniforms
     first = jnp.int32(first * size)
-    second = target.neighbours[first, jnp.int32(second * choices)].at[0].set(first[0])
+    second = density.neighbours[first, jnp.int32(second * choices)].at[0].set(first[0])
 
     def swap(current: Any, inputs: Any) -> Any:
         state, log_density = current
         j, k, log_accept = inputs
         pair = jnp.stack([j, k])
-        sign = jnp.where(target.columns[j] @ target.columns[k] < 0, -1, 1)
+        sign = jnp.where(density.columns[j] @ density.columns[k] < 0, -1, 1)
         label = state.label.at[pair].set(state.label[pair[::-1]])
         beta = state.beta.at[pair].set(sign * state.beta[pair[::-1]])
-        beta = target.prior.place(beta, label, target.units(state.log_sigma))
-        selection = target.log_selection(target.statistic_means(beta), jnp.exp(state.log_sigma))[:2]
-        new_density = target.log_unadjusted(beta, label, state.log_sigma) - selection[0]
+        beta = density.prior.place(beta, label, density.units(state.log_sigma))
+        selection = density.log_selection(density.statistic_means(beta), jnp.exp(state.log_sigma))[:2]
+        new_density = density.log_unadjusted(beta, label, state.log_sigma) - selection[0]
         swapped = State(beta, label, state.log_sigma, *selection), new_density
-        return _choose(log_accept < new_density - log_density, swapped, current), None
+        return _select(log_accept < new_density - log_density, swapped, current), None
 
     return lax.scan(swap, (state, -jnp.inf), (first, second, jnp.log(accept)))[0][0]
 
 
-def hamiltonian_step(noise: Noise, state: State, target: Target, step_size: Array) -> tuple[State, Array]:
+def hamiltonian_step(
+    random: RandomNumbers, state: State, density: Density, step_size: Array
+) -> tuple[State, Array]:
     """One Hamiltonian trajectory, with the labels held, and its acceptance rate."""
     from blackjax.mcmc.integrators import IntegratorState, velocity_verlet
 
-    scales = (target.prior.scales[state.label] * target.prior_units)[target.block]
+    scales = (density.prior.scales[state.label] * density.prior_units)[density.block]
     is_free = scales > 0
-    curvature = jnp.outer(is_free, is_free) * target.information + jnp.diag(
+    curvature = jnp.outer(is_free, is_free) * density.information + jnp.diag(
         jnp.where(is_free, scales, 1) ** -2
     )
     whitener = solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(len(scales)), lower=True)
 
     def unwhiten(position: Array) -> tuple[Array, Array]:
-        log_sigma = state.log_sigma + target.sigma_spread * position[-1]
-        beta = state.beta.at[target.block].add(position[:-1] @ whitener)
-        return target.prior.place(beta, state.label, target.units(log_sigma)), log_sigma
+        log_sigma = state.log_sigma + density.sigma_spread * position[-1]
+        beta = state.beta.at[density.block].add(position[:-1] @ whitener)
+        return density.prior.place(beta, state.label, density.units(log_sigma)), log_sigma
 
     def log_density(position: Array) -> Array:
         beta, log_sigma = unwhiten(position)
-        means = target.statistic_means(beta)
+        means = density.statistic_means(beta)
         held_means, held_log_sigma = lax.stop_gradient((means, log_sigma))
-        log_selection, slope, sigma_slope = target.log_selection(held_means, jnp.exp(held_log_sigma))
+        log_selection, slope, sigma_slope = density.log_selection(held_means, jnp.exp(held_log_sigma))
         log_selection += jnp.sum(slope * (means - held_means)) + sigma_slope * (log_sigma - held_log_sigma)
-        return target.log_unadjusted(beta, state.label, log_sigma) - log_selection
+        return density.log_unadjusted(beta, state.label, log_sigma) - log_selection
 
     def kinetic_energy(momentum: Array) -> Array:
         return momentum @ momentum / 2
@@ -206,10 +218,10 @@ def hamiltonian_step(noise: Noise, state: State, target: Target, step_size: Arra
         return point, kinetic_energy(point.momentum) - point.logdensity
 
     # A first step of length zero finds the starting gradient, so that the density is compiled once.
-    jitter, accept = noise.step_uniforms
+    jitter, accept = random.step_uniforms
     lengths = step_size * (0.2 + 0.8 * jitter) * (jnp.arange(_LEAPFROG_STEPS + 1) > 0)
-    origin = jnp.zeros_like(noise.momentum)
-    end, energies = lax.scan(leapfrog, IntegratorState(origin, noise.momentum, origin[0], origin), lengths)
+    origin = jnp.zeros_like(random.momentum)
+    end, energies = lax.scan(leapfrog, IntegratorState(origin, random.momentum, origin[0], origin), lengths)
     acceptance = jnp.nan_to_num(jnp.exp(jnp.minimum(energies[0] - energies[-1], 0)))
     beta, log_sigma = unwhiten(jnp.where(accept < acceptance, end.position, 0))
     return state._replace(beta=beta, log_sigma=log_sigma), acceptance

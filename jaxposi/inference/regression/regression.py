@@ -4,24 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxposi.inference.posteriors.posterior import Posterior
-from jaxposi.inference.regression.call import Call, read_call
-from jaxposi.inference.regression.chains import make_target
-from jaxposi.inference.regression.coding import quoted
-from jaxposi.inference.regression.compilation import on_cpu
+from jaxposi.inference.posteriors.posterior import Posterior, posterior
+from jaxposi.inference.regression.arguments import Call, read_call
 from jaxposi.inference.regression.draws import WeightedDraws
-from jaxposi.inference.regression.fixed_kind import check_flat_posterior, selection_event
-from jaxposi.inference.regression.learned_prior import mean_prior
+from jaxposi.inference.regression.fitted_means import FittedMeans
 from jaxposi.inference.regression.least_squares import fit_least_squares
 from jaxposi.inference.regression.matching import matching_posterior
-from jaxposi.inference.regression.orthogonal import exact_posterior
-from jaxposi.inference.regression.predictors import Predictors
-from jaxposi.inference.regression.random_kind import sample_random
+from jaxposi.inference.regression.mcmc.compilation import on_cpu
+from jaxposi.inference.regression.mcmc.fixed_kind import sample_fixed
+from jaxposi.inference.regression.mcmc.learned_prior import mean_prior
+from jaxposi.inference.regression.mcmc.random_kind import sample_random
+from jaxposi.inference.regression.mcmc.sampling import Goal, Sample
 from jaxposi.inference.regression.result import RegressionFit
-from jaxposi.inference.regression.sampling import Goal, Sample
-from jaxposi.inference.regression.weighting import sample_fixed
-from jaxposi.model.column_rules import ColumnRule
+from jaxposi.inference.text_table import listed
+from jaxposi.model.column_rules import Box, ColumnRule
 from jaxposi.model.priors import Prior
+from jaxposi.model.rules import Outside
 from jaxposi.numerics.precision import uses_jax, working_dtype
 
 # A posterior this many times as wide as least squares' is pointed out.
@@ -93,61 +91,75 @@ def regression(
     design, prior, chosen = call.design, call.prior, np.flatnonzero(call.signs)
 
     result: Posterior | WeightedDraws
-    sigmas, report = WeightedDraws(np.array([call.sigma]), np.ones(1)), None
+    sigmas, diagnostics = WeightedDraws.of([call.sigma]), None
     if chosen.size == 0:
-        result = WeightedDraws(np.empty((1, 0)), np.ones(1))
+        result = WeightedDraws.of(np.empty((1, 0)))
     elif prior is not None and call.is_exact:
-        result = exact_posterior(design, call.selection, call.signs, prior, kind, call.sigma)
+        result = _orthogonal_posterior(call, prior)
     elif prior is None and kind == "fixed":
-        random = np.random.default_rng(call.seed)
+        rng = np.random.default_rng(call.seed)
         result, sigmas = matching_posterior(
-            random, design, call.selection, call.signs, call.sigma, call.is_known
+            rng, design, call.selection, call.signs, call.sigma, call.knows_sigma
         )
     else:
         with on_cpu():
             sample = _sample(call, Goal(call.sigma * design.estimator(chosen), call.ess, call.max_draws))
         result = WeightedDraws(sample.targets, sample.weights)
-        sigmas, report = WeightedDraws(call.sigma * sample.sigmas, sample.weights), sample.diagnostics
+        sigmas, diagnostics = WeightedDraws(call.sigma * sample.sigmas, sample.weights), sample.diagnostics
         prior = prior or mean_prior(sample.priors)
 
-    model, (matrix, terms, notes) = design.positions[chosen], call.candidates
+    model, (matrix, codings, notes) = design.positions[chosen], call.candidates
     selected, centred = matrix[:, model], float(fit_intercept)
     centres = centred * selected.mean(0), centred * call.y.mean()
     centre_se = WeightedDraws(centred * sigmas.values / len(matrix) ** 0.5, sigmas.weights)
-    least_squares = fit_least_squares(design, chosen, call.sigma, call.is_known)
-    if prior is not None and not prior.is_proper:
-        notes += ("Under a flat prior these intervals undercover at a sparse β. With no prior they do not.",)
-    elif (
-        prior is None
-        and kind == "fixed"
-        and (vague := design.names[chosen][result.std() > _UNINFORMATIVE * least_squares.se]).size
-    ):
-        notes += (
-            f"The selection was nearly different, so given it the data say little about "
-            f"{quoted(vague.tolist())}: read the intervals, not the means. kind='random' gives shorter ones.",
-        )
+    least_squares = fit_least_squares(design, chosen, call.sigma, call.knows_sigma)
     unstated = "learned" if kind == "random" else "probability-matching"
     family = unstated if call.prior is None else type(prior).__name__
     return RegressionFit(
         model=model,
         posterior=result,
-        sigma=call.sigma if call.is_known else float(sigmas.mean()),
+        sigma=call.sigma if call.knows_sigma else float(sigmas.mean()),
         prior=prior,
-        diagnostics=report,
+        diagnostics=diagnostics,
         least_squares=least_squares,
-        predictors=Predictors(model, selected, *centres, centre_se, terms),
-        description=f"{call.label} selected {len(model)} of {matrix.shape[1]} columns; "
+        fitted=FittedMeans(model, selected, *centres, centre_se, codings),
+        description=f"{call.selection_name} selected {len(model)} of {matrix.shape[1]} columns; "
         f"{kind} kind, {family} prior, {len(matrix):,} rows.",
-        notes=notes,
+        notes=notes + _cautions(call, result, least_squares.se),
         jax_dtype=working_dtype(inputs) if uses_jax(inputs) else None,
     )
 
 
 def _sample(call: Call, goal: Goal) -> Sample:
-    if call.prior is None or call.kind == "random":
-        return sample_random(call.seed, call.design, call.prior, call.sigma, call.is_known, goal)
-    event = selection_event(call.design, call.selection, call.signs, call.sigma)
-    if not call.prior.is_proper:
-        check_flat_posterior(call.design, event, call.is_known)
-    target = make_target(call.design, call.prior, call.sigma, call.is_known, event, call.signs != 0)
-    return sample_fixed(np.random.default_rng(call.seed), target, event, call.prior, goal)
+    design, prior = call.design, call.prior
+    if prior is None or call.kind == "random":
+        return sample_random(call.seed, design, prior, call.sigma, call.knows_sigma, goal)
+    rng = np.random.default_rng(call.seed)
+    return sample_fixed(rng, design, call.selection, call.signs, prior, call.sigma, call.knows_sigma, goal)
+
+
+def _orthogonal_posterior(call: Call, prior: Prior) -> Posterior:
+    """With orthogonal columns and a known σ, each coefficient is a problem of its own."""
+    design, chosen = call.design, call.signs != 0
+    estimate, se = design.least_squares(chosen, call.sigma)
+    if call.kind == "random":
+        return posterior(estimate, 0.0, prior, se, kind="random")
+    event = call.selection.event(np.eye(len(chosen)), design.lengths, call.signs)
+    assert isinstance(event, Box)
+    z, lower, upper = estimate / se, event.lower[chosen] / call.sigma, event.upper[chosen] / call.sigma
+    # A column at the very threshold stays selected, whatever the rounding.
+    rule = Outside(np.where(z < 0, np.maximum(lower, z), lower), np.where(z > 0, np.minimum(upper, z), upper))
+    return posterior(estimate, rule, prior, se, kind="fixed")
+
+
+def _cautions(call: Call, result: Posterior | WeightedDraws, se: np.ndarray) -> tuple[str, ...]:
+    if call.prior is not None and not call.prior.is_proper:
+        return ("Under a flat prior these intervals undercover at a sparse β. With no prior they do not.",)
+    if call.prior is not None or call.kind == "random":
+        return ()
+    if not (vague := call.design.names[call.signs != 0][result.std() > _UNINFORMATIVE * se].tolist()):
+        return ()
+    return (
+        f"The selection was nearly different, so given it the data say little about {listed(vague)}: "
+        "read the intervals, not the means. kind='random' gives shorter ones.",
+    )

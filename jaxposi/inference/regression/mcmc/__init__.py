@@ -1,0 +1,1 @@
+"""The samplers. `random_kind` and `fixed_kind` are the ways in."""
