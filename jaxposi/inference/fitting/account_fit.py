@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.accounts import (
+    NO_SHIFTS,
     Account,
     Components,
     Densities,
@@ -17,7 +19,6 @@ from jaxposi.inference.fitting.accounts import (
 )
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.inference.fitting.weights import best_weights
-from jaxposi.numerics.precision import Array
 
 PSEUDO_ROWS = 2.0
 """The worth of the penalty, which is spread evenly, so that a small table never gives a point mass."""
@@ -25,13 +26,12 @@ PSEUDO_ROWS = 2.0
 # A cautious fit gives the nulls as many more as ashr does (Stephens 2017), and more in step with the noise
 # in their count. Simulated lists at a nominal 5% hold 5.3% nulls without the second term, and 5.0% with it.
 _NULL_ROWS, _NULL_ROWS_PER_ROOT = 9.0, 0.4
-# Past a filter that is stricter than this, it is no longer cautious to suppose that nulls got through.
+# The added nulls count as having passed the filter with at least this chance.
 _LEAST_CHANCE = 0.005
 
 # Tolerances, in log likelihood.
 SEARCHING, FINAL = 1e-3, 1e-10
 _MOST_ROUNDS = 30
-_NO_SHIFTS = Shifts()
 
 
 class Fitted(NamedTuple):
@@ -45,10 +45,10 @@ class Fitted(NamedTuple):
 
     account: Account
     components: Components
-    weights: Array
+    weights: Floats
     score: float
-    counts: Array
-    log_density: Array
+    counts: Floats
+    log_density: Floats
 
     @property
     def penalty(self) -> float:
@@ -61,8 +61,8 @@ def null_rows(observed: Observed) -> float:
 
 
 def penalised_weights(
-    counts: Array, matrices: Densities, nulls: float, tolerance: float, start: Array | None
-) -> tuple[Array, float]:
+    counts: Floats, matrices: Densities, nulls: float, tolerance: float, start: Floats | None
+) -> tuple[Floats, float]:
     """The best weights and their penalty, with so many more rows from the first component."""
     density, probability, _ = matrices
     size = len(density)
@@ -84,13 +84,13 @@ def fit_weights(
     tolerance: float,
     *,
     start: Fitted | None = None,
-    shifts: Shifts = _NO_SHIFTS,
+    shifts: Shifts = NO_SHIFTS,
     is_cautious: bool = False,
 ) -> Fitted:
     """The best weights, with all else held. A cautious fit favours the first component, the nulls."""
     size = len(components.scale)
     nulls = is_cautious * null_rows(observed)
-    matrices: Densities = densities(account, components, observed.cells, observed.log_unit, shifts)
+    matrices = densities(account, components, observed, shifts)
     weights = start.weights if start and len(start.weights) == size else None
     counts = observed.cells.rows
     if len(observed.rough.rows):
@@ -105,15 +105,16 @@ def fit_weights(
         score += penalty
         if not len(observed.rough.rows) or score - previous < max(10 * tolerance, 1e-4):
             break
+    assert weights is not None
     return Fitted(account, components, weights, score, counts, log_density)
 
 
-def free_numbers(account: Account, unit: float) -> tuple[Array, Array]:
+def free_numbers(account: Account, unit: float) -> tuple[Floats, Floats]:
     """The numbers to be fitted, free of units, and the range of each."""
     known = {
         "centre": (account.centre / unit, (-np.inf, np.inf)),
         "variance": (account.variance, (0, np.inf)),
-        # It starts at the spread of most rows. Far below that, it would fit only the narrowest.
+        # The factor starts at the spread of most rows' z. Far below that, it would fit only the narrowest.
         "se_factor": (account.se_factor, (0.85 * account.se_factor, account.se_factor)),
     }
     listed = [known[name] for name in account.free]
@@ -122,7 +123,7 @@ def free_numbers(account: Account, unit: float) -> tuple[Array, Array]:
     return np.array([value for value, _ in listed]), np.reshape([limits for _, limits in listed], (-1, 2))
 
 
-def with_numbers(account: Account, numbers: Array, unit: float) -> Account:
+def with_numbers(account: Account, numbers: Floats, unit: float) -> Account:
     changes: dict[str, object] = {
         name: float(value) * (unit if name == "centre" else 1)
         for name, value in zip(account.free, numbers, strict=False)
@@ -132,14 +133,14 @@ def with_numbers(account: Account, numbers: Array, unit: float) -> Account:
     return account.changed(**changes)
 
 
-def row_slopes(fitted: Fitted, observed: Observed, shifts: Shifts = _NO_SHIFTS) -> Array:
+def row_slopes(fitted: Fitted, observed: Observed, shifts: Shifts = NO_SHIFTS) -> Floats:
     """The derivative of each cell's log density in each free number, with the weights held."""
-    unit = math.exp(observed.log_unit)
+    unit = observed.unit
     numbers, _ = free_numbers(fitted.account, unit)
     slopes = np.empty((len(numbers), len(fitted.counts)))
     for slope, step in zip(slopes, np.diag(1e-6 + 1e-10 * abs(numbers)), strict=True):
         moved = with_numbers(fitted.account, numbers + step, unit)
-        matrices = densities(moved, fitted.components, observed.cells, observed.log_unit, shifts)
+        matrices = densities(moved, fitted.components, observed, shifts)
         slope[:] = (matrices.log_density(fitted.weights) - fitted.log_density) / step.sum()
     return slopes
 
@@ -151,8 +152,8 @@ def fit_account(
 
     At the best weights the score is flat in them, so its slope in another number is that with them held.
     """
-    unit = math.exp(observed.log_unit)
-    components = components or grid_of_components(account, observed.typical, observed.log_unit, _NO_SHIFTS)
+    unit = observed.unit
+    components = components or grid_of_components(account, observed.typical, observed.log_unit, NO_SHIFTS)
     best = fit_weights(account, components, observed, SEARCHING, is_cautious=is_cautious)
     origin, limits = free_numbers(account, unit)
     if not len(origin):
@@ -161,7 +162,7 @@ def fit_account(
     # In steps of about a standard error, the search needs few tries and one tolerance.
     step = np.minimum((slopes**2 @ best.counts + 1e-12) ** -0.5, 1 + abs(origin))
 
-    def loss(x: Array) -> tuple[float, Array]:
+    def loss(x: Floats) -> tuple[float, Floats]:
         nonlocal best
         if not x.any():
             return 0.0, -step * (slopes @ first.counts)
@@ -181,5 +182,5 @@ def gain_from_skew(fitted: Fitted, observed: Observed) -> float:
     """The log likelihood that is lost if each shifted component shares its weight with its mirror image."""
     weights, loc = fitted.weights.copy(), fitted.components.loc
     weights[loc > 0] = weights[loc < 0] = (weights[loc > 0] + weights[loc < 0]) / 2
-    matrices = densities(fitted.account, fitted.components, observed.cells, observed.log_unit, _NO_SHIFTS)
-    return fitted.counts @ (fitted.log_density - matrices.log_density(weights))
+    matrices = densities(fitted.account, fitted.components, observed, NO_SHIFTS)
+    return float(fitted.counts @ (fitted.log_density - matrices.log_density(weights)))

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jaxposi.arrays import Bools, Floats
 from jaxposi.inference.fitting.cells import HUGE, Cells
 from jaxposi.inference.fitting.filters import Filter
-from jaxposi.numerics.precision import Array
+from jaxposi.inference.fitting.observed import Observed
 
 _MOST_SCALES = 60
 # A skewed family also has, for each scale s, a normal with its mean at ±0.8 s and an sd of 0.5 s.
@@ -46,22 +47,22 @@ class Account:
 
 
 class Components(NamedTuple):
-    """Normals with mean `pull × centre + loc` and sd `scale × (se / unit)^power`, in multiples of `unit`."""
+    """Normals with mean `centre_factor × centre + loc` and sd `scale × se^power`, all over the unit."""
 
-    pull: Array
-    loc: Array
-    scale: Array
-    power: Array
+    centre_factor: Floats
+    loc: Floats
+    scale: Floats
+    power: Floats
 
     def after_centre(self) -> "Components":
         """A point mass at the centre, and then these."""
         return _components((1, 0, 0, 0), self)
 
-    def take(self, chosen: Array) -> "Components":
+    def take(self, chosen: Bools) -> "Components":
         return Components(*(field[chosen] for field in self))
 
 
-def _components(*groups: tuple[Array, ...]) -> Components:
+def _components(*groups: tuple[Floats | float, ...]) -> Components:
     columns = [np.broadcast_arrays(*map(np.atleast_1d, group)) for group in groups]
     return Components(*np.concatenate(columns, axis=1).astype(float))
 
@@ -69,12 +70,15 @@ def _components(*groups: tuple[Array, ...]) -> Components:
 class Shifts(NamedTuple):
     """What its covariates add to each cell's centre, in multiples of the unit, and to its log scale."""
 
-    loc: Array = 0.0
-    log_scale: Array = 0.0
+    loc: Floats | float = 0.0
+    log_scale: Floats | float = 0.0
 
     @property
     def are_absent(self) -> bool:
         return not np.ndim(self.loc) and not np.ndim(self.log_scale)
+
+
+NO_SHIFTS = Shifts()
 
 
 def grid_of_components(account: Account, cells: Cells, log_unit: float, shifts: Shifts) -> Components:
@@ -85,7 +89,7 @@ def grid_of_components(account: Account, cells: Cells, log_unit: float, shifts: 
     centre = (account.centre / math.exp(log_unit) + shifts.loc) * np.exp(-log_se)
     residual = abs(cells.z) - abs(centre) if account.shape == "mirrored" else cells.z - centre
     log_excess = np.log(np.clip(residual**2 - 1, 1, HUGE**2)) / 2
-    groups: list[tuple[Array, ...]] = [(1, 0, 0, account.powers[0])]
+    groups: list[tuple[Floats | float, ...]] = [(1, 0, 0, account.powers[0])]
     for order, power in enumerate(account.powers):
         noise = (1 - power) * log_se - shifts.log_scale
         smallest = noise.min() + math.log(0.1 * account.se_factor)
@@ -110,34 +114,33 @@ def grid_of_components(account: Account, cells: Cells, log_unit: float, shifts: 
 class Densities(NamedTuple):
     """Under weights w, a cell's z has the density `exp(offset) × w @ density / w @ probability`."""
 
-    density: Array
-    probability: Array | None
-    offset: Array
+    density: Floats
+    probability: Floats | None
+    offset: Floats
 
-    def log_density(self, weights: Array) -> Array:
+    def log_density(self, weights: Floats) -> Floats:
         selected = 1 if self.probability is None else weights @ self.probability
         return self.offset + np.log(weights @ self.density) - np.log(selected)
 
 
-def densities(
-    account: Account, components: Components, cells: Cells, log_unit: float, shifts: Shifts
-) -> Densities:
+def densities(account: Account, components: Components, observed: Observed, shifts: Shifts) -> Densities:
     """A line for each component. The constant of the normal density is left out."""
+    cells, log_unit = observed.cells, observed.log_unit
     log_se = cells.log_se - log_unit
-    pull, loc, scale, _ = (field[:, None] for field in components)
+    centre_factor, loc, scale, _ = (field[:, None] for field in components)
     variance = scale**2 * (account.variance if account.shape == "normal" else 1)
     powers, own = np.unique(components.power, return_inverse=True)
     stretch = np.exp(2 * (np.outer(powers - 1, log_se) + shifts.log_scale))[own]
     precision = 1 / np.sqrt(account.se_factor**2 + variance * stretch)
-    mean = 0.0
+    mean: Floats | float = 0.0
     if account.centre or np.ndim(shifts.loc) or loc.any():
         centre = account.centre / math.exp(log_unit) + shifts.loc
-        mean = (pull * centre + loc * np.exp(shifts.log_scale)) * np.exp(-log_se)
+        mean = (centre_factor * centre + loc * np.exp(shifts.log_scale)) * np.exp(-log_se)
     exponent = (cells.z - mean) * precision
     exponent *= exponent
     least = exponent.min(0)
-    # Denormal numbers would slow every later product. The floor of the probability is the higher, or
-    # a component that is on both floors would seem to explain the row.
+    # Floors keep out denormal numbers, which slow every later product. The probability's is the higher,
+    # so that a component that is on both floors gives the row next to no density.
     density = np.exp(np.maximum((least - exponent) / 2, -300), out=exponent)
     density *= precision
     if account.filter is None:

@@ -1,10 +1,10 @@
 """A fit's own uncertainty, by the Bayesian bootstrap."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.account_fit import (
     PSEUDO_ROWS,
     Fitted,
@@ -18,7 +18,6 @@ from jaxposi.inference.fitting.account_fit import (
 )
 from jaxposi.inference.fitting.accounts import Densities, Shifts, densities
 from jaxposi.inference.fitting.observed import Observed
-from jaxposi.numerics.precision import Array
 
 DRAWS = 32
 # In log likelihood. A draw lies about one unit from the fit for each number that the rows determine.
@@ -46,10 +45,10 @@ def bootstrap(fitted: Fitted, observed: Observed, shifts: Shifts, draws: int) ->
 
 
 def _refits(
-    base: Fitted, observed: Observed, shifts: Shifts, counts: Array, nulls: float
+    base: Fitted, observed: Observed, shifts: Shifts, counts: Floats, nulls: float
 ) -> Iterator[Fitted]:
     """For each line of counts, the weights are solved for, and the other numbers take one Newton step."""
-    unit, setting = math.exp(observed.log_unit), (base.components, observed.cells, observed.log_unit, shifts)
+    unit, setting = observed.unit, (base.components, observed, shifts)
     matrices, (numbers, limits) = densities(base.account, *setting), free_numbers(base.account, unit)
     steps = (counts - base.counts) @ _influence(base, row_slopes(base, observed, shifts), matrices).T
     for own_counts, step in zip(counts, steps, strict=True):
@@ -59,7 +58,7 @@ def _refits(
         yield base._replace(account=moved, weights=weights)
 
 
-def _influence(fitted: Fitted, slopes: Array, matrices: Densities) -> Array:
+def _influence(fitted: Fitted, slopes: Floats, matrices: Densities) -> Floats:
     """How far one more row in each cell moves each free number, once the weights have adapted."""
     (density, probability, _), weights = matrices, fitted.weights
     before = 1 if probability is None else probability / (weights @ probability)

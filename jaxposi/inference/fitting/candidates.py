@@ -7,17 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import log_ndtr
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.filters import Best, Cut, Filter, Leaky, OneSided, Rounded
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.model.rules import threshold_from_p
-from jaxposi.numerics.precision import Array
 
 COMMONEST_CUTS = threshold_from_p([0.05, 5e-8])
 _MARGINAL = float(threshold_from_p(0.1))
 # Rounding can leave a hit short of its cut, but not by a third.
 _ROUNDING = 2 / 3
 
-# A true hole soon outweighs this, and a few large rows that merely leave one do not.
+# A real cut soon repays this. A few large rows that happen to leave a gap around zero do not.
 _HARD_CUT_COST = 2.0
 
 Costed = tuple[Filter, float]
@@ -38,7 +38,7 @@ def _cut_cost(cut: float, stated: float | None) -> float:
     return 0.0 if cut == stated else 1.0 if cut in COMMONEST_CUTS else 3.5
 
 
-def _edge(least: float, sizes: Array) -> float:
+def _edge(least: float, sizes: Floats) -> float:
     """Where a cut lies. If rows tie for the least size they were rounded, and it is half a step lower."""
     is_tied = sizes <= least * (1 + 1e-9)
     step = sizes[~is_tied].min(initial=2 * least) - least
@@ -111,7 +111,7 @@ def _log_leak(observed: Observed, cut: float) -> float:
     return min(math.log((low[0] + 0.5) / (high[0] + 0.5)) - 0.5, 0.0)
 
 
-def _rows_beside(observed: Observed, cuts: Array) -> tuple[Array, Array, Array]:
+def _rows_beside(observed: Observed, cuts: Floats) -> tuple[Floats, Floats, Floats]:
     """The exact rows in a window below each cut, in one as wide above it, and anywhere above it."""
     gaps, width = abs(observed.exact.z) - cuts[:, None], 0.4 + cuts[:, None] / 20
     chosen = ((gaps < 0) & (gaps >= -width), (gaps >= 0) & (gaps < width), gaps >= 0)
@@ -119,18 +119,16 @@ def _rows_beside(observed: Observed, cuts: Array) -> tuple[Array, Array, Array]:
     return low, high, beyond
 
 
-def _likeliest_steps(observed: Observed, cuts: Array, stated: float | None) -> list[float]:
-    """The cut across which the rows most surely thicken, and the commonest if they may. It saves fits."""
+def _likeliest_steps(observed: Observed, cuts: Floats, stated: float | None) -> list[float]:
+    """The cuts worth fitting: where the rows' density most clearly steps up, and the commonest if it may."""
     low, high, beyond = _rows_beside(observed, cuts)
     # Correlated rows can make a cluster far out, but a filter that mattered leaves many rows past its cut.
-    sureness = np.where(beyond >= 0.1 * observed.rows, (high - low) / np.sqrt(low + high + 1), -np.inf)
+    z_scores = np.where(beyond >= 0.1 * observed.rows, (high - low) / np.sqrt(low + high + 1), -np.inf)
     chosen = {
-        float(cut)
-        for cut, sure in zip(cuts, sureness, strict=True)
-        if _cut_cost(cut, stated) <= 1 and sure > -0.5
+        float(cut) for cut, z in zip(cuts, z_scores, strict=True) if _cut_cost(cut, stated) <= 1 and z > -0.5
     }
-    if len(cuts) and sureness.max() > 2:
-        chosen.add(float(cuts[sureness.argmax()]))
+    if len(cuts) and z_scores.max() > 2:
+        chosen.add(float(cuts[z_scores.argmax()]))
     return sorted(chosen)
 
 

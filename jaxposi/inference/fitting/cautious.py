@@ -16,7 +16,7 @@ from jaxposi.inference.fitting.search import null_radius
 
 def cautious_fit(fitted: Fitted, observed: Observed, coarse: Observed, null: float, shifts: Shifts) -> Fitted:
     """The same components, with a favoured point mass in place of those that look like it."""
-    account, unit, radius = fitted.account, math.exp(observed.log_unit), null_radius(observed)
+    account, unit, radius = fitted.account, observed.unit, null_radius(observed)
     centres = account.centre + unit * np.asarray(shifts.loc)
     # Nulls may share the centre if a fair part of the rows have theirs near the null.
     is_shared = np.mean(abs(centres - null) <= radius) >= 0.1
@@ -27,8 +27,10 @@ def cautious_fit(fitted: Fitted, observed: Observed, coarse: Observed, null: flo
         return fit_weights(account, components, observed, FINAL, shifts=shifts, is_cautious=True)
 
     # From here the account's centre is the place of the nulls alone.
-    pull, loc = fitted.components.pull, fitted.components.loc
-    held = fitted.components._replace(pull=0 * pull, loc=pull * (account.centre / unit) + loc)
+    centre_factor, loc = fitted.components.centre_factor, fitted.components.loc
+    held = fitted.components._replace(
+        centre_factor=0 * centre_factor, loc=centre_factor * (account.centre / unit) + loc
+    )
     account = account.changed(centre=account.centre if is_shared else null, free=())
     components = _distinct(held, account.centre / unit, observed, shifts)
     best = fit_weights(account, components, coarse, SEARCHING, is_cautious=True)

@@ -4,19 +4,20 @@ A lattice replaces neighbouring rows by their mean, which loses what is of secon
 Rows with covariates have too many axes for a lattice, so they are thinned.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 import jax
 import numpy as np
 
-from jaxposi.numerics.precision import Array, array_module
+from jaxposi.arrays import Bools, Floats, Ints
+from jaxposi.numerics.precision import array_module
 
 # Beyond this a z, a bound or a ratio of standard errors is as good as infinite, and its square is finite.
 HUGE = 1e30
 
 
 class Cells(NamedTuple):
-    """Rows or groups of rows, along the last axis of each field.
+    """Rows or groups of rows, along the last axis of each field. Rows on a device are JAX's until binned.
 
     Attributes:
         rows: How many rows each stands for.
@@ -26,23 +27,27 @@ class Cells(NamedTuple):
         covariates: A line for each covariate. A categorical one holds the codes of its levels.
     """
 
-    rows: Array
-    z: Array
-    log_se: Array
-    limits: Array
-    covariates: Array
+    rows: Floats
+    z: Floats
+    log_se: Floats
+    limits: Floats
+    covariates: Floats
 
     @property
-    def b(self) -> Array:
+    def b(self) -> Floats:
         return self.z * np.exp(self.log_se)
 
-    def take(self, index: Array) -> "Cells":
+    def take(self, index: Bools | Ints | slice) -> "Cells":
         return Cells(*(field[..., index] for field in self))
 
     def occupied(self) -> "Cells":
         return self.take(np.flatnonzero(self.rows))
 
-    def quantile(self, values: Array, shares: Array) -> Array:
+    @overload
+    def quantile(self, values: Floats, shares: float) -> float: ...
+    @overload
+    def quantile(self, values: Floats, shares: Floats) -> Floats: ...
+    def quantile(self, values: Floats, shares: Floats | float) -> Floats | float:
         """Of a value for each cell. Negating the values mirrors the result."""
         values, index = np.unique(values, return_inverse=True)
         rows = np.bincount(index, self.rows)
@@ -56,8 +61,8 @@ def joined(parts: list[Cells]) -> Cells:
 class Totals(NamedTuple):
     """Sums over a lattice, with z measured from `origin`, a value of b."""
 
-    sums: Array
-    origin: Array
+    sums: Floats
+    origin: Floats
 
     def means(self) -> Cells:
         rows, *sums = self.sums[:, np.flatnonzero(self.sums[0])]
@@ -66,7 +71,7 @@ class Totals(NamedTuple):
         return Cells(rows, z, log_se, np.reshape(limits, (len(limits), len(rows))), np.zeros((0, len(rows))))
 
 
-def lattice_totals(cells: Cells, cuts: Array, size: int, least_width: float = 1.0) -> Totals:
+def lattice_totals(cells: Cells, cuts: Floats, size: int, least_width: float = 1.0) -> Totals:
     """In NumPy or JAX. The lattice is widened to at most `size` cells, and none straddles |z| = a cut."""
     xp = array_module(cells)
     used = cells.rows > 0
@@ -102,7 +107,7 @@ def lattice_totals(cells: Cells, cuts: Array, size: int, least_width: float = 1.
     return Totals(xp.stack([jax.ops.segment_sum(term, index, size) for term in terms]), origin)
 
 
-def _origin(cells: Cells, used: Array) -> tuple[Array, Array]:
+def _origin(cells: Cells, used: Bools) -> tuple[Floats, Floats]:
     """Zero, or the middle of estimates that lie close together far from it; and z measured from there."""
     xp = array_module(cells)
     if len(cells.limits):
@@ -116,7 +121,7 @@ def _origin(cells: Cells, used: Array) -> tuple[Array, Array]:
     return origin, xp.clip(cells.z - origin * xp.exp(xp.minimum(-cells.log_se, 700)), -HUGE, HUGE)
 
 
-def binned(cells: Cells, cuts: Array, most: int) -> Cells:
+def binned(cells: Cells, cuts: Floats, most: int) -> Cells:
     """At most `most` cells, on about the finest lattice that allows it."""
     result, width = cells, 1.0
     while len(result.rows) > most:
@@ -125,7 +130,7 @@ def binned(cells: Cells, cuts: Array, most: int) -> Cells:
     return result
 
 
-def thinning(rows: Array, z: Array, tie_breaker: Array, most: int) -> tuple[Array, Array]:
+def thinning(rows: Floats, z: Floats, tie_breaker: Floats, most: int) -> tuple[Ints, Floats]:
     """About `most` cells, evenly spaced in the order of |z|, and the rows that each now stands for.
 
     The rare large rows decide the prior's tails, so they have up to 30 times the chance to stay.

@@ -1,6 +1,5 @@
 """How covariates move the centre and the scale of one account's prior."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.account_fit import (
     SEARCHING,
     Fitted,
@@ -21,10 +21,9 @@ from jaxposi.inference.fitting.covariate_bases import Basis
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.inference.fitting.shrinkage import BLOCK_COST, block_precisions, inverse
 from jaxposi.model.covariates import Term
-from jaxposi.numerics.precision import Array
 
 _MOST_STEPS = 25
-_NUDGE = 1e-6
+_DIFFERENCE_STEP = 1e-6
 _LONGEST_SCALE_STEP = 2.0
 _ROWS_IN_A_STRATUM, _MOST_STRATA = 100, 20
 
@@ -49,72 +48,72 @@ class _Design:
 
     def __init__(self, bases: list[Basis], moves_centre: bool) -> None:
         self.bases = bases
-        self.spread = sparse.hstack([each.spread for each in bases], "csr")
+        self.to_cells = sparse.hstack([each.to_cells for each in bases], "csr")
         self.shapes = block_diag(
-            *(np.hstack([np.zeros((each.spread.shape[1], 0)), *each.shapes]) for each in bases)
+            *(np.hstack([np.zeros((each.to_cells.shape[1], 0)), *each.shapes]) for each in bases)
         )
         widths = [shape.shape[1] for each in bases for shape in each.shapes]
         blocks = np.repeat(np.arange(len(widths)), widths)
         self.size, self.blocks = len(blocks), np.append(blocks, blocks + len(widths))
         self.open = np.repeat([moves_centre, True], self.size)
 
-    def halves(self, coefficients: Array) -> Array:
+    def halves(self, coefficients: Floats) -> Floats:
         return coefficients[: 2 * self.size].reshape(2, self.size)
 
-    def shifts(self, coefficients: Array) -> Shifts:
-        return Shifts(*(self.spread @ (self.shapes @ half) for half in self.halves(coefficients)))
+    def shifts(self, coefficients: Floats) -> Shifts:
+        return Shifts(*(self.to_cells @ (self.shapes @ half) for half in self.halves(coefficients)))
 
-    def terms(self, coefficients: Array, unit: float) -> tuple[Term, ...]:
-        ends = np.cumsum([each.spread.shape[1] for each in self.bases])[:-1]
+    def terms(self, coefficients: Floats, unit: float) -> tuple[Term, ...]:
+        ends = np.cumsum([each.to_cells.shape[1] for each in self.bases])[:-1]
         locs, log_scales = (np.split(self.shapes @ half, ends) for half in self.halves(coefficients))
         return tuple(
             each.term(loc * unit, scale)
             for each, loc, scale in zip(self.bases, locs, log_scales, strict=True)
         )
 
-    def moments(self, slopes: Array, roots: Array, counts: Array) -> tuple[Array, Array]:
+    def moments(self, slopes: Floats, roots: Floats, counts: Floats) -> tuple[Floats, Floats]:
         """The gradient and the information, from each cell's slopes and a root of their covariance."""
 
-        def scores(lines: Array) -> sparse.csr_array:
-            of_shifts = (self.spread * line[:, None] for line in lines[:2])
+        def scores(lines: Floats) -> sparse.csr_array:
+            of_shifts = (self.to_cells * line[:, None] for line in lines[:2])
             return sparse.hstack([*of_shifts, sparse.csr_array(lines[2:].T)], "csr")
 
         shapes = block_diag(self.shapes, self.shapes, np.eye(len(slopes) - 2))
         information = sum((each.T @ each).toarray() for each in map(scores, roots * np.sqrt(counts)))
         return counts @ scores(slopes) @ shapes, shapes.T @ information @ shapes
 
-    def least_squares(self, observed: Observed, centre: float) -> Array:
+    def least_squares(self, observed: Observed, centre: float) -> Floats:
         """The centre's coefficients by weighted least squares."""
-        cells, unit = observed.cells, math.exp(observed.log_unit)
-        weighted = self.spread * (cells.rows / (1 + np.exp(2 * (cells.log_se - observed.log_unit))))[:, None]
-        normal = self.shapes.T @ (weighted.T @ self.spread).toarray() @ self.shapes
+        cells, unit = observed.cells, observed.unit
+        weighted = self.to_cells * observed.by_precision(cells).rows[:, None]
+        normal = self.shapes.T @ (weighted.T @ self.to_cells).toarray() @ self.shapes
         return np.linalg.solve(
             normal + 1e-3 * np.eye(self.size), (cells.b - centre) / unit @ weighted @ self.shapes
         )
 
-    def variances(self, covariance: Array, counts: Array) -> Iterator[Array]:
+    def variances(self, covariance: Floats, counts: Floats) -> Iterator[Floats]:
         """Of each cell's two shifts, less the mean shift, whose error the centre and the weights take up."""
-        mean = counts @ self.spread / counts.sum()
+        mean = counts @ self.to_cells / counts.sum()
         for own in slice(self.size), slice(self.size, 2 * self.size):
             of_values = self.shapes @ covariance[own, own] @ self.shapes.T
-            squares = self.spread.multiply(self.spread @ of_values).sum(1)
-            yield squares - 2 * self.spread @ (of_values @ mean) + mean @ of_values @ mean
+            squares = self.to_cells.multiply(self.to_cells @ of_values).sum(1)
+            yield squares - 2 * self.to_cells @ (of_values @ mean) + mean @ of_values @ mean
 
 
-def _slopes(fitted: Fitted, observed: Observed, shifts: Shifts) -> Array:
+def _slopes(fitted: Fitted, observed: Observed, shifts: Shifts) -> Floats:
     """Of each cell's log density: in its two shifts, in the account's numbers, and in a common scale."""
     lines = []
-    for nudged in (
-        shifts._replace(loc=shifts.loc + _NUDGE),
-        shifts._replace(log_scale=shifts.log_scale + _NUDGE),
+    for moved in (
+        shifts._replace(loc=shifts.loc + _DIFFERENCE_STEP),
+        shifts._replace(log_scale=shifts.log_scale + _DIFFERENCE_STEP),
     ):
-        matrices = densities(fitted.account, fitted.components, observed.cells, observed.log_unit, nudged)
-        lines.append((matrices.log_density(fitted.weights) - fitted.log_density) / _NUDGE)
+        matrices = densities(fitted.account, fitted.components, observed, moved)
+        lines.append((matrices.log_density(fitted.weights) - fitted.log_density) / _DIFFERENCE_STEP)
     # The weights can mimic a common scale, so it is allowed for, but never applied.
     return np.vstack([*lines, row_slopes(fitted, observed, shifts), lines[1]])
 
 
-def _covariance_roots(slopes: Array, fitted: Fitted, observed: Observed, shifts: Shifts) -> Array:
+def _covariance_roots(slopes: Floats, fitted: Fitted, observed: Observed, shifts: Shifts) -> Floats:
     """For each cell, columns whose outer products add up to the covariance of its slopes.
 
     That is estimated from all the cells that are about as noisy. A small group's own slopes would not do:
@@ -144,8 +143,8 @@ def _refit(account: Account, observed: Observed, shifts: Shifts, start: Fitted |
 def fit_covariates(
     account: Account, observed: Observed, bases: list[Basis], moves_centre: bool
 ) -> CovariateFit:
-    """Gauss-Newton steps, each under the shrinkage that is best for its own quadratic likelihood."""
-    design, unit = _Design(bases, moves_centre), math.exp(observed.log_unit)
+    """Gauss-Newton steps. Each sets the ridge penalties by the evidence of its quadratic likelihood."""
+    design, unit = _Design(bases, moves_centre), observed.unit
     numbers, limits = free_numbers(account, unit)
     coefficients = np.concatenate([np.zeros(2 * design.size), numbers, [0]])
     blocks = np.append(design.blocks, np.full(len(numbers) + 1, -1))
@@ -163,20 +162,20 @@ def fit_covariates(
         slopes = _slopes(fitted, observed, shifts)
         roots = _covariance_roots(slopes, fitted, observed, shifts)
         gradient, information = design.moments(slopes, roots, fitted.counts)
-        pull, precision = gradient + information @ coefficients, np.full(len(blocks), np.inf)
+        linear, precision = gradient + information @ coefficients, np.full(len(blocks), np.inf)
         precision[allowed] = block_precisions(
-            information[np.ix_(allowed, allowed)], pull[allowed], blocks[allowed]
+            information[np.ix_(allowed, allowed)], linear[allowed], blocks[allowed]
         )
         kept, covariance = precision < np.inf, np.zeros_like(information)
         curvature = information[np.ix_(kept, kept)] + np.diag(precision[kept])
         covariance[np.ix_(kept, kept)] = inverse(curvature)
-        target = covariance @ pull
+        target = covariance @ linear
         target[own], target[-1] = np.clip(target[own], *limits.T), 0
         step, ridge = target - coefficients, np.where(kept & (blocks >= 0), precision, 0)
         is_dropping = coefficients[~kept].any()
         if not remaining or (not is_dropping and step[kept] @ curvature @ step[kept] < 0.1):
             break
-        design.halves(step)[1] /= max(1, abs(design.shifts(step).log_scale).max() / _LONGEST_SCALE_STEP)
+        design.halves(step)[1] /= max(1, np.max(np.abs(design.shifts(step).log_scale)) / _LONGEST_SCALE_STEP)
         before = fitted.score - ridge @ coefficients**2 / 2
         for length in 0.5 ** np.arange(5):
             trial = np.where(kept, coefficients + length * step, 0)
@@ -193,6 +192,7 @@ def fit_covariates(
     shrunk = np.flatnonzero(ridge)
     volume = np.linalg.slogdet(covariance[np.ix_(shrunk, shrunk)] * ridge[shrunk])[1]
     evidence = fitted.score + (volume - ridge @ coefficients**2) / 2 - BLOCK_COST * len(set(blocks[shrunk]))
+    # One Newton step takes each cell's own influence out of its shifts, as in approximate leave-one-out.
     left_out = []
     own_information, variances = (roots**2).sum(0), design.variances(covariance, fitted.counts)
     for shift, slope, each, variance in zip(shifts, slopes, own_information, variances, strict=False):

@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from jaxposi.inference.fitting import words
-from jaxposi.inference.fitting.accounts import Account, Shifts
+from jaxposi.arrays import Floats
+from jaxposi.inference.fitting import descriptions
+from jaxposi.inference.fitting.account_fit import Fitted
+from jaxposi.inference.fitting.accounts import NO_SHIFTS, Account, Shifts
 from jaxposi.inference.fitting.bootstrap import DRAWS, bootstrap
 from jaxposi.inference.fitting.covariate_bases import basis
 from jaxposi.inference.fitting.covariate_fit import CovariateFit, fit_covariates
@@ -20,14 +21,13 @@ from jaxposi.inference.fitting.search import Known, Ranked, null_radius, rank_ac
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.rules import Rule
-from jaxposi.numerics.precision import Array
 from jaxposi.numerics.threads import numpy_as_engine
 
 # Accounts are compared on this many cells, or on more if a given rule adds two axes to them.
 _SEARCH_CELLS = 800
-# A rival is allowed for if it is this probable, and moves the top rows by this many posterior sds.
+# Another account is allowed for if it is this probable, and moves the top rows by this many posterior sds.
 _LEAST_PROBABILITY, _LEAST_DISAGREEMENT = 0.1, 0.25
-_MOST_RIVALS = 2
+_MOST_ALTERNATIVES = 2
 _TOO_FEW_ROWS = 20
 
 
@@ -45,7 +45,7 @@ class Alternative(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """How a table most likely came about, as `diagnose` returns it. Print it for the story in words.
+    """How a table most likely came about, as `diagnose` returns it. Print it for a description.
 
     Attributes:
         prior: What `fit` returns. It allows for the `alternatives` too.
@@ -57,7 +57,7 @@ class Diagnosis:
     selection: Rule | None
     se_factor: float
     account: Account
-    rivals: tuple[tuple[Account, float], ...]
+    other_accounts: tuple[tuple[Account, float], ...]
     rows: float
     typical_se: float
     known: Known
@@ -66,23 +66,24 @@ class Diagnosis:
     def alternatives(self) -> tuple[Alternative, ...]:
         """The accounts that fit about as well and disagree. Usually there are none."""
         return tuple(
-            Alternative(words.contrast(rival, self.account), chance) for rival, chance in self.rivals
+            Alternative(descriptions.contrast(other, self.account), chance)
+            for other, chance in self.other_accounts
         )
 
-    def lines(self, options: words.Options) -> list[str]:
-        """The story, a fact to a line, naming the `options` that would overrule it."""
-        lines = [words.table_story(self.account, self.known, options)]
+    def lines(self, options: descriptions.Options) -> list[str]:
+        """The description, a fact to a line, naming the `options` that would overrule it."""
+        lines = [descriptions.describe_table(self.account, self.known, options)]
         if self.se_factor != 1:
-            lines.append(words.factor_story(self.se_factor, options))
-        lines += words.prior_story(self.prior, self.account, self.typical_se)
-        for rival, chance in self.rivals:
-            lines.append(words.rival_story(rival, chance, self.account, options))
+            lines.append(descriptions.describe_factor(self.se_factor, options))
+        lines += descriptions.describe_prior(self.prior, self.account, self.typical_se)
+        for other, chance in self.other_accounts:
+            lines.append(descriptions.describe_alternative(other, chance, self.account, options))
         if self.rows < _TOO_FEW_ROWS:
-            lines.append(words.small_table_story(self.rows, options))
+            lines.append(descriptions.describe_small_table(self.rows, options))
         return lines
 
     def __repr__(self) -> str:
-        return "\n".join(self.lines(words.IN_PYTHON))
+        return "\n".join(self.lines(descriptions.IN_PYTHON))
 
 
 @numpy_as_engine()
@@ -91,65 +92,72 @@ def diagnose_rows(
 ) -> Diagnosis:
     """`levels` are those of `Bins`. The selection is left for the caller, who may hold each row's se."""
     coarse = observed.coarse(_SEARCH_CELLS * (1 + 2 * len(observed.exact.limits)))
-    ranking, unit = rank_accounts(coarse, known), math.exp(observed.log_unit)
+    ranking = rank_accounts(coarse, known)
     on_z = not has_se and known.power != 0
     as_prior = functools.partial(Mixture.as_prior, on_z=on_z, has_se=has_se, radius=null_radius(observed))
     prior: NormalMixture | CovariatePrior
     with_covariates = _with_covariates(ranking, observed, known, levels) if levels else None
     if with_covariates and any(term.locs.any() or term.log_scales.any() for term in with_covariates.terms):
         fitted, terms, shifts = with_covariates
-        account, rivals = fitted.account, []
-        mixture = final_mixture(fitted, observed.unweighted(), coarse, known.null, shifts)
+        account, alternatives, unweighted = fitted.account, [], observed.unweighted()
+        mixture = final_mixture(fitted, unweighted, coarse, known.null, shifts).less(account.centre)
+        draws = [draw.less(account.centre) for draw in _draws(fitted, unweighted, shifts, DRAWS)]
         is_moved = bool(account.centre) or any(term.locs.any() for term in terms)
-        draws = [
-            Mixture.of(each, unit).less(account.centre)
-            for each in bootstrap(fitted, observed.unweighted(), shifts, DRAWS)
-        ]
-        prior = CovariatePrior(
-            as_prior(mixture.less(account.centre), draws, is_moved=is_moved), account.centre, terms
-        )
+        prior = CovariatePrior(as_prior(mixture, draws, is_moved=is_moved), account.centre, terms)
     else:
-        (best, _), *rivals = contenders = _contenders(ranking, coarse)
-        account = best.fitted.account
-        mixtures = [
-            final_mixture(each.fitted, observed, coarse, known.null, Shifts()) for each, _ in contenders
-        ]
-        mixture = blend(
-            mixtures, _log_shares(mixtures, [chance for _, chance in contenders], coarse, account)
-        )
-        chances = np.array([chance for _, chance in contenders])
-        counts = np.diff(np.rint(DRAWS * chances.cumsum() / chances.sum()), prepend=0).astype(int)
-        draws = [
-            Mixture.of(draw, unit)
-            for (each, _), count in zip(contenders, counts, strict=True)
-            for draw in bootstrap(each.fitted, coarse, Shifts(), count)
-        ]
-        prior = as_prior(mixture, draws)
+        (best, _), *alternatives = plausible = _plausible_accounts(ranking, coarse)
+        account, prior = best.fitted.account, as_prior(*_averaged(plausible, observed, coarse, known.null))
         if with_covariates:
             prior = CovariatePrior(prior, 0.0, with_covariates.terms)
-    others = tuple((each.fitted.account, chance) for each, chance in rivals)
+    others = tuple((each.fitted.account, chance) for each, chance in alternatives)
     return Diagnosis(
-        prior, None, account.se_factor, account, others, observed.rows, unit * account.se_factor, known
+        prior,
+        None,
+        account.se_factor,
+        account,
+        others,
+        observed.rows,
+        observed.unit * account.se_factor,
+        known,
     )
 
 
-def _top_posteriors(mixture: Mixture, coarse: Observed, account: Account) -> tuple[Array, ...]:
+def _draws(fitted: Fitted, observed: Observed, shifts: Shifts, count: int) -> list[Mixture]:
+    return [Mixture.of(draw, observed.unit) for draw in bootstrap(fitted, observed, shifts, count)]
+
+
+def _averaged(
+    plausible: list[tuple[Ranked, float]], observed: Observed, coarse: Observed, null: float | None
+) -> tuple[Mixture, list[Mixture]]:
+    """The blend of the accounts' priors, and draws from each account in proportion to its probability."""
+    fits, chances = [each.fitted for each, _ in plausible], np.array([chance for _, chance in plausible])
+    mixtures = [final_mixture(fitted, observed, coarse, null, NO_SHIFTS) for fitted in fits]
+    counts = np.diff(np.rint(DRAWS * chances.cumsum() / chances.sum()), prepend=0).astype(int)
+    draws = [
+        draw
+        for fitted, count in zip(fits, counts, strict=True)
+        for draw in _draws(fitted, coarse, NO_SHIFTS, count)
+    ]
+    return blend(mixtures, _log_shares(mixtures, chances, coarse, fits[0].account)), draws
+
+
+def _top_posteriors(mixture: Mixture, coarse: Observed, account: Account) -> tuple[Floats, ...]:
     """The share of each cell among the tenth with the largest |z|, and what `Mixture.posteriors` gives."""
     cells = coarse.typical
     top = cells.take(abs(cells.z) >= cells.quantile(abs(cells.z), 0.9) * (1 - 1e-9))
     return top.rows / top.rows.sum(), *mixture.posteriors(top, account.se_factor)
 
 
-def _contenders(ranking: list[Ranked], coarse: Observed) -> list[tuple[Ranked, float]]:
-    """The best account and its rivals. Each has the probability of all those that agree with it."""
-    best, unit = ranking[0].fitted.account, math.exp(coarse.log_unit)
+def _plausible_accounts(ranking: list[Ranked], coarse: Observed) -> list[tuple[Ranked, float]]:
+    """The best account and its alternatives. Each has the probability of all those that agree with it."""
+    best, unit = ranking[0].fitted.account, coarse.unit
     # One prior cannot serve two sets of standard errors.
     ranking = [
         each for each in ranking if each is ranking[0] or each.fitted.account.se_factor == best.se_factor == 1
     ]
-    groups: list[tuple[Ranked, Array, Array]] = []
+    groups: list[tuple[Ranked, Floats, Floats]] = []
     chances: list[float] = []
-    for each, chance in zip(ranking, softmax([each.merit for each in ranking]), strict=True):
+    for each, chance in zip(ranking, softmax([each.log_odds for each in ranking]), strict=True):
         if chance < _LEAST_PROBABILITY / 5 and groups:
             break
         shares, _, mean, sd = _top_posteriors(Mixture.of(each.fitted, unit), coarse, best)
@@ -161,13 +169,13 @@ def _contenders(ranking: list[Ranked], coarse: Observed) -> list[tuple[Ranked, f
             chances.append(chance)
     first, *rest = [(each, float(chance)) for (each, _, _), chance in zip(groups, chances, strict=True)]
     rest = sorted((pair for pair in rest if pair[1] >= _LEAST_PROBABILITY), key=lambda pair: -pair[1])
-    return [first, *rest[:_MOST_RIVALS]]
+    return [first, *rest[:_MOST_ALTERNATIVES]]
 
 
-def _log_shares(mixtures: list[Mixture], chances: list[float], coarse: Observed, best: Account) -> Array:
+def _log_shares(mixtures: list[Mixture], chances: Floats, coarse: Observed, best: Account) -> Floats:
     """Shares of a blended prior under which the top rows' posteriors weigh the accounts by their chances.
 
-    An account with a filter expects such rows to be rare, and so needs a larger share to be heard.
+    An account with a filter expects such rows to be rare, so it needs a larger share to count as much.
     """
     posteriors = (_top_posteriors(mixture, coarse, best) for mixture in mixtures)
     return np.log(chances) - [shares @ log_marginal for shares, log_marginal, _, _ in posteriors]
@@ -198,5 +206,5 @@ def _with_covariates(
     fits = []
     for each in {id(each): each for each in [leader, *same_filter[:1], *complete[:1], *centred[:1]]}.values():
         found = fit_covariates(each.fitted.account, observed, bases, known.centre is None)
-        fits.append((found.fitted.score - (each.fitted.score - each.merit), found))
+        fits.append((found.fitted.score - (each.fitted.score - each.log_odds), found))
     return max(fits, key=lambda pair: pair[0])[1]

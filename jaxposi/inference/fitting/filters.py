@@ -6,11 +6,14 @@ Each gives a row's chance `w(z)` of being listed, and a step function with the s
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import erf, log_ndtr, ndtr, ndtri
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.cells import Cells
 from jaxposi.model.rules import Above, Below, Rule, TwoSided
 from jaxposi.model.weighted_rules import BestOf, Steps
@@ -20,34 +23,36 @@ from jaxposi.numerics.precision import Array, array_module
 _MOST_LOG_WEIGHT = 12.0
 _RIVAL_NODES = 7
 
+StepFunction = tuple[Sequence[Floats | float] | Floats, Sequence[float] | Floats]
+"""Increasing cuts on z, and one more weight than cuts. A cut is a number, or has one for each cell."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Filter:
-    """`free` holds the numbers that are fitted, each within `free_range`."""
+    """`free` holds the numbers that are fitted, each within `free_range`. `contents` is as in `Known`."""
 
     free: tuple[float, ...] = dataclasses.field(default=(), kw_only=True)
 
-    table: ClassVar[str] = "hits"
+    contents: ClassVar[str] = "hits"
     free_range: ClassVar[tuple[float, float]] = (-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT)
 
-    def steps(self, cells: Cells) -> tuple[Any, Any]:
-        """Increasing cuts on z, and one more weight than cuts. Each is a number, or has one for each cell."""
+    def steps(self, cells: Cells) -> StepFunction:
         raise NotImplementedError
 
-    def log_weight(self, cells: Cells) -> Array:
-        return 0.0
+    def log_weight(self, cells: Cells) -> Floats:
+        return np.zeros(())
 
     def rule(self, se: Array) -> Rule:
         """The same filter, for rows with these standard errors."""
         raise NotImplementedError
 
-    def probability(self, cells: Cells, mean: Array, precision: Array) -> Array:
+    def probability(self, cells: Cells, mean: Floats | float, precision: Floats) -> Floats:
         """The mean of w(z), for a normal z with this mean and 1 / sd. It sums tails, which keep digits."""
         cuts, weights = self.steps(cells)
         total = np.zeros_like(precision)
-        own_weight = weights[0]
+        own_weight = np.asarray(weights[0])
         for cut, below, above in zip(cuts, weights[:-1], weights[1:], strict=True):
-            gap = cut - mean
+            gap = np.subtract(cut, mean)
             own_weight = np.where(gap < 0, above, own_weight)
             total += ndtr(-abs(gap) * precision) * np.where(gap < 0, below - above, above - below)
         return np.maximum(total + own_weight, 1e-300)
@@ -59,7 +64,7 @@ class Interval(Filter):
 
     inside: bool
 
-    def steps(self, cells: Cells) -> tuple[Any, Any]:
+    def steps(self, cells: Cells) -> StepFunction:
         return cells.limits, (0, 1, 0) if self.inside else (1, 0, 1)
 
 
@@ -78,30 +83,30 @@ class Cut(Filter):
         cut = self.thresholds(se)
         return TwoSided(cut) if self.side == "both" else Above(cut) if self.side == "above" else Below(-cut)
 
-    def steps(self, cells: Cells) -> tuple[Any, Any]:
+    def steps(self, cells: Cells) -> StepFunction:
         cut = self.thresholds(np.exp(cells.log_se))
-        return {"both": ((-cut, cut), (1, 0, 1)), "above": ((cut,), (0, 1)), "below": ((-cut,), (1, 0))}[
-            self.side
-        ]
+        if self.side == "both":
+            return (-cut, cut), (1, 0, 1)
+        return ((cut,), (0, 1)) if self.side == "above" else ((-cut,), (1, 0))
 
 
 @dataclasses.dataclass(frozen=True)
 class Bands(Filter):
     """A weight for each band of z, the same for every row."""
 
-    table: ClassVar[str] = "partial"
+    contents: ClassVar[str] = "partial"
 
-    def bands(self) -> tuple[Array, Array]:
+    def bands(self) -> tuple[ArrayLike, ArrayLike]:
         raise NotImplementedError
 
-    def steps(self, cells: Cells | None = None) -> tuple[Any, Any]:
+    def steps(self, cells: Cells | None = None) -> tuple[Floats, Floats]:
         cuts, weights = map(np.array, self.bands())
         return cuts, weights / weights.max()
 
     def rule(self, se: Array) -> Rule:
         return Steps(*self.steps())
 
-    def log_weight(self, cells: Cells) -> Array:
+    def log_weight(self, cells: Cells) -> Floats:
         # A row on a cut belongs to the band with the greater weight, as a hit on its threshold does.
         cuts, weights = self.steps()
         own = [weights[np.searchsorted(cuts, cells.z, side)] for side in ("left", "right")]
@@ -115,7 +120,7 @@ class GivenSteps(Bands):
     cuts: tuple[float, ...]
     weights: tuple[float, ...] | None
 
-    def bands(self) -> tuple[Array, Array]:
+    def bands(self) -> tuple[ArrayLike, ArrayLike]:
         return self.cuts, self.weights or np.exp([*self.free, 0])
 
 
@@ -139,7 +144,7 @@ class Leaky(Bands):
 
     free_range = (-_MOST_LOG_WEIGHT, 0.0)
 
-    def bands(self) -> tuple[Array, Array]:
+    def bands(self) -> tuple[ArrayLike, ArrayLike]:
         # From each start of |z| outward.
         outward = {0.0: 0.0, self.floor: math.exp(self.free[0]), self.cut: 1.0}
         outward |= {self.marginal: math.exp(self.free[-1])} if self.marginal else {}
@@ -157,14 +162,14 @@ class Leaky(Bands):
 class Rounded(Leaky):
     """A cut that some rows seem to miss by a little."""
 
-    table = "hits"
+    contents = "hits"
 
 
 @dataclasses.dataclass(frozen=True)
 class OneSided(Leaky):
     """A leaky cut that only rows with this `sign` can pass."""
 
-    def bands(self) -> tuple[Array, Array]:
+    def bands(self) -> tuple[ArrayLike, ArrayLike]:
         return [self.sign * self.cut], [math.exp(self.free[0]), 1.0][:: self.sign]
 
 
@@ -180,17 +185,17 @@ class Best(Filter):
     side: str
     sign: int = 0
 
-    table: ClassVar[str] = "winners"
+    contents: ClassVar[str] = "winners"
     free_range: ClassVar[tuple[float, float]] = (0.0, 20.0)
 
-    def rivals(self, cells: Cells | None = None) -> Array:
+    def rivals(self, cells: Cells | None = None) -> Floats:
         return np.exp(self.free[0]) if self.free or cells is None else np.maximum(cells.limits[0] - 1, 1e-9)
 
     def rule(self, se: Array) -> Rule:
         """A symmetric prior gives the same posteriors whether or not the signs were dropped."""
         return BestOf(1 + self.rivals(), self.side)
 
-    def steps(self, cells: Cells) -> tuple[Any, Any]:
+    def steps(self, cells: Cells) -> StepFunction:
         """The best rival is a random threshold, so w is a mixture of hard cuts at its quantiles."""
         log_levels, shares = _rival_levels()
         beyond = -np.expm1(np.multiply.outer(log_levels, 1 / self.rivals(cells)))
@@ -200,14 +205,14 @@ class Best(Filter):
             return [*-cuts[::-1], *cuts], [*weights[:0:-1], *weights]
         return (cuts, weights) if self.side == "above" or self.sign > 0 else (-cuts[::-1], weights[::-1])
 
-    def log_weight(self, cells: Cells) -> Array:
+    def log_weight(self, cells: Cells) -> Floats:
         if self.side == "both":
             return self.rivals(cells) * np.log(np.maximum(erf(abs(cells.z) / np.sqrt(2)), 1e-3))
         return self.rivals(cells) * log_ndtr(cells.z if self.side == "above" else -cells.z)
 
 
 @functools.cache
-def _rival_levels() -> tuple[Array, Array]:
+def _rival_levels() -> tuple[Floats, Floats]:
     """Gauss-Hermite nodes in the normal score of a probability, as log probabilities; and their weights."""
     scores, weights = np.polynomial.hermite_e.hermegauss(_RIVAL_NODES)
     return log_ndtr(scores), weights / weights.sum()

@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxposi.inference.eager_arguments import eager_array
-from jaxposi.inference.fitting import words
+from jaxposi.inference.fitting import descriptions
 from jaxposi.inference.fitting.bins import Bins
 from jaxposi.inference.fitting.diagnosis import Diagnosis, diagnose_rows
 from jaxposi.inference.fitting.filters import Best, Filter, GivenSteps, Interval
@@ -21,8 +22,8 @@ POWERS = {"auto": None, "effect": 0.0, "z": 1.0}
 
 
 def fit(
-    b: Any,
-    se: Any = None,
+    b: ArrayLike,
+    se: ArrayLike | None = None,
     selection: Any = "auto",
     units: str = "auto",
     center: float | str = "auto",
@@ -67,15 +68,15 @@ def fit(
     found = diagnose(b, se, selection, units, center, covariates, family)
     if found.se_factor != 1:
         raise ValueError(
-            f"the spread of {words.narrow_z(found.se_factor)}. Multiply se by {found.se_factor:.3g}, "
-            "or give selection=None to take it as it is"
+            f"the spread of {descriptions.describe_narrow_z(found.se_factor)}. "
+            f"Multiply se by {found.se_factor:.3g}, or give selection=None to take it as it is"
         )
     return found.prior
 
 
 def diagnose(
-    b: Any,
-    se: Any = None,
+    b: ArrayLike,
+    se: ArrayLike | None = None,
     selection: Any = "auto",
     units: str = "auto",
     center: float | str = "auto",
@@ -92,25 +93,25 @@ def diagnose(
     has_se, is_auto = se is not None, isinstance(selection, str)
     if is_auto and selection != "auto":
         raise ValueError(f"selection must be 'auto', None, a threshold or a rule, not {selection!r}")
-    b, se = as_array(b, "b"), as_array(se if has_se else 1.0, "se")
+    estimates, errors = as_array(b, "b"), as_array(se if has_se else 1.0, "se")
     rule = None if is_auto or selection is None else selection
     rule = rule if rule is None or isinstance(rule, Steps | BestOf) else as_interval_rule(rule)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((b, se, rule, center))):
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((estimates, errors, rule, center))):
         raise ValueError(
             "fit takes its grid of scales from the data, so it cannot run under jit, vmap or grad; "
             "fit outside, or differentiate log_likelihood"
         )
     columns = {} if covariates is None else as_columns(covariates)
-    shape = broadcast_shape(b=b, se=se, selection=rule)
+    shape = broadcast_shape(b=estimates, se=errors, selection=rule)
     for name, column in columns.items():
         if (own := np.shape(column.codes if isinstance(column, Categories) else column)) != shape:
             raise ValueError(f"the covariate {name!r} has shape {own}, but the estimates have {shape}")
 
     given, limits = _as_filter(rule)
-    table = "auto" if is_auto or given else "complete"
-    known = dataclasses.replace(known_prior(units, center, family), table=table, filter=given)
+    contents = "auto" if is_auto or given else "complete"
+    known = dataclasses.replace(known_prior(units, center, family), contents=contents, filter=given)
     bins = Bins(given.cuts if isinstance(given, GivenSteps) else (), inside=bool(rule and rule.inside))
-    bins.add(b, se, limits, columns)
+    bins.add(estimates, errors, limits, columns)
     observed = bins.observed()
     if isinstance(given, GivenSteps) and (barred := given.log_weight(observed.exact) < -600).any():
         z = observed.exact.z[barred][0]
@@ -122,7 +123,7 @@ def diagnose(
     fitted = found.account.filter
     if fitted and (given is None or given.free):
         with np.errstate(divide="ignore", invalid="ignore"):
-            rule = fitted.rule(abs(se))
+            rule = fitted.rule(abs(errors))
     return dataclasses.replace(found, selection=rule)
 
 

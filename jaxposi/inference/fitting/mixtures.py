@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.account_fit import FINAL, Fitted, fit_weights, row_slopes
 from jaxposi.inference.fitting.accounts import Shifts, densities
 from jaxposi.inference.fitting.cautious import cautious_fit
@@ -13,7 +14,6 @@ from jaxposi.inference.fitting.cells import Cells
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.model.families import Draws, NormalMixture
 from jaxposi.numerics.conjugate import mixture_posterior
-from jaxposi.numerics.precision import Array
 
 # The most weight that a single normal may take from the mixture, and the log odds that it starts with.
 _MOST_NORMAL_SHARE, _NORMAL_LOG_ODDS = 0.9, 1.5
@@ -22,24 +22,24 @@ _MOST_NORMAL_SHARE, _NORMAL_LOG_ODDS = 0.9, 1.5
 class Mixture(NamedTuple):
     """Normals with these means, and with the sd `scales × se^powers`, in the units of b."""
 
-    weights: Array
-    error_weights: Array
-    locs: Array
-    scales: Array
-    powers: Array
+    weights: Floats
+    error_weights: Floats
+    locs: Floats
+    scales: Floats
+    powers: Floats
 
     @classmethod
     def of(cls, fitted: Fitted, unit: float) -> "Mixture":
-        account, (pull, loc, scale, power) = fitted.account, fitted.components
+        account, (centre_factor, loc, scale, power) = fitted.account, fitted.components
         scales = scale * unit ** (1 - power) * (account.variance**0.5 if account.shape == "normal" else 1)
         # Saved priors must not hold the factor, so sizes are tied to the corrected standard errors.
         scales = scales / account.se_factor**power
-        return cls(fitted.weights, fitted.weights, pull * account.centre + loc * unit, scales, power)
+        return cls(fitted.weights, fitted.weights, centre_factor * account.centre + loc * unit, scales, power)
 
     def less(self, centre: float) -> "Mixture":
         return self._replace(locs=self.locs - centre)
 
-    def posteriors(self, cells: Cells, se_factor: float) -> tuple[Array, Array, Array]:
+    def posteriors(self, cells: Cells, se_factor: float) -> tuple[Floats, Floats, Floats]:
         """Each cell's log marginal density, and its posterior mean and sd in standard errors."""
         se = np.exp(cells.log_se) * se_factor
         z, locs = cells.z / se_factor, self.locs[:, None] / se
@@ -51,10 +51,12 @@ class Mixture(NamedTuple):
         self, draws: list["Mixture"], *, on_z: bool, has_se: bool, radius: float, is_moved: bool = False
     ) -> NormalMixture:
         """`on_z` asks for z units, and `is_moved` says that covariates will shift the prior."""
-        spread = self.scales > 0
-        has_offset = self.error_weights is not self.weights and (is_moved or self.locs[~spread].any())
-        on_z |= spread.any() and (self.powers[spread] == 1).all() and not self.locs.any() and not has_offset
-        has_powers = self.powers[spread].any() and not on_z
+        has_scale = self.scales > 0
+        has_offset = self.error_weights is not self.weights and (is_moved or self.locs[~has_scale].any())
+        on_z |= bool(
+            has_scale.any() and (self.powers[has_scale] == 1).all() and not (self.locs.any() or has_offset)
+        )
+        has_powers = self.powers[has_scale].any() and not on_z
         # The prior and its draws are padded to one size, so that they share compiled code.
         size = max(len(each.weights) for each in (self, *draws))
         lines = np.array([np.pad(each, ((0, 0), (0, size - len(each.weights)))) for each in (self, *draws)])
@@ -76,7 +78,7 @@ def final_mixture(
     searched: Fitted, observed: Observed, coarse: Observed, null: float | None, shifts: Shifts
 ) -> Mixture:
     """The account's weights on all the cells, with those for error rates. `null=None` means the centre."""
-    account, unit = searched.account, math.exp(observed.log_unit)
+    account, unit = searched.account, observed.unit
     if account.shape == "normal":
         return Mixture.of(searched, unit)
     fitted = fit_weights(account, searched.components, observed, FINAL, start=searched, shifts=shifts)
@@ -94,14 +96,12 @@ def final_mixture(
     )
 
 
-def _towards_one_normal(fitted: Fitted, observed: Observed, shifts: Shifts) -> Array:
+def _towards_one_normal(fitted: Fitted, observed: Observed, shifts: Shifts) -> Floats:
     """Averages the weights with the posterior of a single normal's scale, by the evidence for each.
 
     Rates that scatter about a common value are often near normal, and free weights then mostly fit noise.
     """
-    density, probability, offset = densities(
-        fitted.account, fitted.components, observed.cells, observed.log_unit, shifts
-    )
+    density, probability, offset = densities(fitted.account, fitted.components, observed, shifts)
     alone = (np.log(density if probability is None else density / probability) + offset).reshape(
         len(density), -1
     )
@@ -117,13 +117,13 @@ def _with_uncertain_centre(fitted: Fitted, observed: Observed, shifts: Shifts) -
         row_slopes(fitted, observed, shifts)[fitted.account.free.index("centre")] ** 2 @ fitted.counts
     )
     # A few rows that happen to agree show little slope, but pin the centre no worse than one of them does.
-    error = abs(fitted.components.pull) / math.sqrt(max(information, 1))
+    error = abs(fitted.components.centre_factor) / math.sqrt(max(information, 1))
     return fitted._replace(
         components=fitted.components._replace(scale=np.hypot(fitted.components.scale, error))
     )
 
 
-def blend(mixtures: list[Mixture], log_shares: Array) -> Mixture:
+def blend(mixtures: list[Mixture], log_shares: Floats) -> Mixture:
     if len(mixtures) == 1:
         return mixtures[0]
     return _merged(

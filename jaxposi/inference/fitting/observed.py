@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
+from jaxposi.arrays import Bools, Floats
 from jaxposi.inference.fitting.cells import Cells, binned, joined, thinning
 from jaxposi.inference.fitting.rough import NODES, Nodes
 from jaxposi.model.rules import threshold_from_p
-from jaxposi.numerics.precision import Array
 
 _USUAL_P = [0.1, 0.05, 0.01, *(digit * 10.0**-power for power in range(3, 13) for digit in (5, 1))]
 USUAL_CUTS = np.sort([*threshold_from_p(_USUAL_P), 2.0, 3.0])
@@ -34,7 +35,7 @@ class Observed:
     nodes: Nodes
     least_z: float
     least_b: float
-    cuts: Array
+    cuts: Floats
     log_unit: float
 
     @functools.cached_property
@@ -54,13 +55,21 @@ class Observed:
         return float(self.typical.rows.sum())
 
     @property
+    def unit(self) -> float:
+        return math.exp(self.log_unit)
+
+    @property
     def is_mostly_rough(self) -> bool:
         """Then a sharply peaked account could sit on the rows' nodes, and seem to explain them."""
         return bool(self.exact.rows.sum() < self.rows / 3)
 
-    def share(self, chosen: Array) -> float:
+    def share(self, chosen: Bools) -> float:
         """Of the rows, given a flag for each of `typical`."""
         return float(self.typical.rows @ chosen) / self.rows
+
+    def by_precision(self, cells: Cells) -> Cells:
+        """Weighted by 1 / (1 + (se / unit)²): precise rows count most, but a few of them cannot decide."""
+        return cells._replace(rows=cells.rows / (1 + np.exp(2 * (cells.log_se - self.log_unit))))
 
     def coarse(self, most: int) -> "Observed":
         """The same table in about `most` cells and as many nodes, without its covariates."""
@@ -80,12 +89,12 @@ class Observed:
         )
         return dataclasses.replace(self, exact=exact, rough=rough)
 
-    def log_likelihood(self, log_density: Array) -> tuple[float, Array]:
+    def log_likelihood(self, log_density: Floats) -> tuple[float, Floats]:
         """Given the log density of z at each of `cells`; and how many rows each is then expected to hold."""
         exact = len(self.exact.rows)
-        total = self.exact.rows @ log_density[:exact]
+        total = float(self.exact.rows @ log_density[:exact])
         if not len(self.rough.rows):
             return total, self.exact.rows
         chances, of_rough = self.nodes.chances(log_density[exact:].reshape(-1, NODES))
         counts = np.append(self.exact.rows, chances * self.rough.rows[:, None])
-        return total + self.rough.rows @ of_rough, counts
+        return total + float(self.rough.rows @ of_rough), counts

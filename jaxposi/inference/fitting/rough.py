@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.cells import Cells
-from jaxposi.numerics.precision import Array
 
 NODES = 10
 TYPICAL_NODE = 2
@@ -23,20 +23,20 @@ FEWEST_EXACT_ROWS = 5
 class Ranges(NamedTuple):
     """For each row, the range of b and that of |z|. Either b is known, or it is too small to print."""
 
-    least_b: Array
-    most_b: Array
-    least_z: Array
-    most_z: Array
+    least_b: Floats
+    most_b: Floats
+    least_z: Floats
+    most_z: Floats
 
 
 class Nodes(NamedTuple):
     """A line of `NODES` for each row. Its likelihood is the sum over them of `share` × the density of z."""
 
-    z: Array
-    log_se: Array
-    log_share: Array
+    z: Floats
+    log_se: Floats
+    log_share: Floats
 
-    def chances(self, log_density: Array) -> tuple[Array, Array]:
+    def chances(self, log_density: Floats) -> tuple[Floats, Floats]:
         """Each node's posterior probability and each row's log likelihood, given the log density of z."""
         terms = self.log_share + log_density
         total = logsumexp(terms, axis=1)
@@ -46,7 +46,7 @@ class Nodes(NamedTuple):
 class UsualErrors(NamedTuple):
     """The law of log se: a logistic kernel at each of some quantiles, and a wide one for what they miss."""
 
-    quantiles: Array
+    quantiles: Floats
     bandwidth: float
     scale: float
 
@@ -64,8 +64,8 @@ class UsualErrors(NamedTuple):
     def middle(self) -> float:
         return self.quantiles.mean()
 
-    def log_density(self, log_se: Array) -> Array:
-        def logistic(gap: Array, scale: float) -> Array:
+    def log_density(self, log_se: Floats) -> Floats:
+        def logistic(gap: Floats, scale: float) -> Floats:
             return -abs(gap) / scale - 2 * np.log1p(np.exp(-abs(gap) / scale)) - np.log(scale)
 
         # Rough rows are no random sample of the rows, so the wide kernel has a fair share.
@@ -102,7 +102,7 @@ class UsualErrors(NamedTuple):
         )
 
 
-def _crowded(count: int) -> tuple[Array, Array]:
+def _crowded(count: int) -> tuple[Floats, Floats]:
     """A Gauss-Legendre rule on [0, 1] in the square root of the variable."""
     x, weights = np.polynomial.legendre.leggauss(count)
     return ((x + 1) / 2) ** 2, weights * (x + 1) / 2

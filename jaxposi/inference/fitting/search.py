@@ -1,7 +1,6 @@
 """Which accounts of a table to try, and how they rank."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,13 +17,13 @@ from jaxposi.inference.fitting.rough import FEWEST_EXACT_ROWS
 
 # Costs are in log likelihood: minus the log of an account's prior odds against the simplest.
 _SCALE_COSTS = {(0.0,): 0.0, (1.0,): 1.5, (0.5,): 2.0, (0.0, 0.5, 1.0): 2.0}
-# Each of the two can stand in for the other.
+# A centre and a filter can explain the same rows, so an account with both costs more.
 _CENTRE_WITH_FILTER_COST = 2.0
 # A gap at zero is far more often a filter than two clusters of effects.
 _MIRROR_COST = 2.0
 # No model is exactly right, so a claim about the table's origin must also gain this much for each row.
 _COST_PER_ROW = 0.002
-# A cut or a centre can be put right beside a handful of rows, so each also costs this over their number.
+# A handful of rows is easy to overfit with a cut or a centre, so each also costs this over their number.
 _FEW_ROWS_COST = 8.0
 # `fit` refuses a table whose errors are too large, so that takes strong evidence and a gross factor.
 _FACTOR_COST, _MOST_FACTOR, _FEWEST_ROWS_FOR_A_FACTOR = 5.0, 0.75, 10
@@ -39,7 +38,7 @@ class Known:
     """What the user has said of a table. The rest is searched.
 
     Attributes:
-        table: `"complete"`, `"hits"`, `"partial"` or `"winners"`; or `"auto"`.
+        contents: `"complete"`, `"hits"`, `"partial"` or `"winners"`; or `"auto"`.
         filter: The filter itself.
         threshold: One on |z| that the user cares about, and so may have cut the table at.
         least_effect: The cut on |b|.
@@ -49,7 +48,7 @@ class Known:
         null: The effect that error rates are measured from, or None for the centre.
     """
 
-    table: str = "auto"
+    contents: str = "auto"
     filter: Filter | None = None
     threshold: float | None = None
     least_effect: float | None = None
@@ -60,14 +59,14 @@ class Known:
 
     @property
     def is_filter_open(self) -> bool:
-        return self.table == "auto" and self.filter is None and self.least_effect is None
+        return self.contents == "auto" and self.filter is None and self.least_effect is None
 
 
 class Ranked(NamedTuple):
     fitted: Fitted
     filter_cost: float
-    merit: float
-    """The score less all costs."""
+    log_odds: float
+    """The score less all costs: the account's log posterior odds, up to a constant."""
 
 
 def rank_accounts(observed: Observed, known: Known) -> list[Ranked]:
@@ -78,18 +77,18 @@ def rank_accounts(observed: Observed, known: Known) -> list[Ranked]:
 
 
 def _filters(observed: Observed, known: Known) -> Iterator[tuple[Filter | None, float]]:
-    table = known.table if known.least_effect is None else "hits"
-    if known.filter or table == "complete":
+    contents = known.contents if known.least_effect is None else "hits"
+    if known.filter or contents == "complete":
         yield known.filter, 0.0
         return
     found: list[candidates.Costed] = []
-    if table in ("auto", "hits"):
+    if contents in ("auto", "hits"):
         found += candidates.hard_cuts(observed, known.threshold, known.least_effect)
-    if table in ("auto", "partial"):
-        found += candidates.leaky_cuts(observed, known.threshold, table == "partial")
-    if table == "winners" or (table == "auto" and not observed.is_mostly_rough):
-        found += candidates.best_of_several(observed, table == "winners")
-    if table == "auto":
+    if contents in ("auto", "partial"):
+        found += candidates.leaky_cuts(observed, known.threshold, contents == "partial")
+    if contents == "winners" or (contents == "auto" and not observed.is_mostly_rough):
+        found += candidates.best_of_several(observed, contents == "winners")
+    if contents == "auto":
         yield None, 0.0
     elif not found:
         raise ValueError(
@@ -115,7 +114,7 @@ class _Search:
             self.scales = [(0.0,)]
 
     def ranking(self) -> list[Ranked]:
-        return sorted(self.tried, key=lambda ranked: -ranked.merit)
+        return sorted(self.tried, key=lambda ranked: -ranked.log_odds)
 
     def run(self) -> None:
         plain = Account(powers=self.scales[0], centre=self.known.centre or 0.0)
@@ -137,7 +136,7 @@ class _Search:
     def _leaders(self) -> list[Ranked]:
         """The best account with a filter, and the best without."""
         leaders = {ranked.fitted.account.filter is None: ranked for ranked in self.ranking()[::-1]}
-        return sorted(leaders.values(), key=lambda ranked: -ranked.merit)
+        return sorted(leaders.values(), key=lambda ranked: -ranked.log_odds)
 
     def _try(self, account: Account, filter_cost: float) -> Ranked:
         fitted = fit_account(account, self.observed)
@@ -174,13 +173,11 @@ class _Search:
         if self.known.centre is not None:
             return account
         cells = self.observed.typical
-        # Precise rows say most, but a few must not decide.
-        weighted = cells._replace(rows=cells.rows / (1 + np.exp(2 * (cells.log_se - self.observed.log_unit))))
-        centre = weighted.quantile(cells.b, 0.5)
+        centre = float(self.observed.by_precision(cells).quantile(cells.b, 0.5))
         if account.filter and cells.quantile(abs(cells.z), 0.25) < 8:
             centre /= 2  # the filter has pushed the rows outward
-        tiny = 1e-9 * math.exp(self.observed.log_unit)
-        return account.changed(centre=float(centre) or tiny, free=(*account.free, "centre"))
+        tiny = 1e-9 * self.observed.unit
+        return account.changed(centre=centre or tiny, free=(*account.free, "centre"))
 
     def _try_centres_and_skew(self) -> None:
         leaders, has_both_signs = self._leaders(), not candidates.common_sign(self.observed)
@@ -224,4 +221,4 @@ class _Search:
 
 def null_radius(observed: Observed) -> float:
     """A centre this near zero may be no more than an offset that the nulls share: half the median se."""
-    return 0.5 * math.exp(observed.log_unit)
+    return 0.5 * observed.unit

@@ -2,7 +2,7 @@
 
 from jaxposi.numerics.precision import Array, array_module
 
-MOST_STRAYS = 0.05
+MOST_FAR_SHORT = 0.05
 """The share of rows that may be far from passing a rule that all are said to have passed."""
 
 

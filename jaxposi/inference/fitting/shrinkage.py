@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from jaxposi.numerics.precision import Array
+from jaxposi.arrays import Floats
 
 BLOCK_COST = 3.5
 """What a block must add to the log evidence to be kept. A useless one does so about once in 250."""
@@ -11,8 +11,8 @@ BLOCK_COST = 3.5
 _ROUNDS = 15
 
 
-def block_precisions(information: Array, pull: Array, blocks: Array) -> Array:
-    """For the log likelihood `pull @ x - x @ information @ x / 2`, each coefficient's prior precision.
+def block_precisions(information: Floats, linear: Floats, blocks: Floats) -> Floats:
+    """For the log likelihood `linear @ x - x @ information @ x / 2`, each coefficient's prior precision.
 
     `blocks` numbers the block of each coefficient, with -1 for those under a flat prior. A block that
     does not repay its cost gets an infinite precision, which sets it to zero.
@@ -26,14 +26,14 @@ def block_precisions(information: Array, pull: Array, blocks: Array) -> Array:
         # MacKay's fixed point: a block's variance is its sum of squares over its effective number.
         for _ in range(_ROUNDS):
             covariance = inverse(information[np.ix_(kept, kept)] + np.diag(precision[kept]))
-            mean = covariance @ pull[kept]
+            mean = covariance @ linear[kept]
             effective = 1 - precision[kept] * covariance.diagonal()
             for own in members:
                 precision[kept[own]] = np.clip(
                     effective[own].sum() / (mean[own] @ mean[own] + 1e-300), 1e-12, 1e9
                 )
         covariance = inverse(information[np.ix_(kept, kept)] + np.diag(precision[kept]))
-        mean = covariance @ pull[kept]
+        mean = covariance @ linear[kept]
         # The evidence for a block is its prior density at zero over its posterior density there.
         gains = []
         for own in members:
@@ -48,5 +48,5 @@ def block_precisions(information: Array, pull: Array, blocks: Array) -> Array:
                 precision[kept[own]] = np.inf
 
 
-def inverse(matrix: Array) -> Array:
+def inverse(matrix: Floats) -> Floats:
     return cho_solve(cho_factor(matrix, check_finite=False), np.eye(len(matrix)), check_finite=False)

@@ -3,19 +3,19 @@
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from jaxposi.numerics.precision import Array
+from jaxposi.arrays import Floats
 
 _MOST_STEPS = 300
 
 
 def best_weights(
-    count: Array,
-    density: Array,
-    probability: Array | None,
-    pseudo_rows: Array,
+    count: Floats,
+    density: Floats,
+    probability: Floats | None,
+    pseudo_rows: Floats,
     tolerance: float,
-    start: Array | None = None,
-) -> Array:
+    start: Floats | None = None,
+) -> Floats:
     """Maximises `Σ count log(w @ density / w @ probability) + pseudo_rows @ log w` on the simplex.
 
     The matrices have a row per component and a column per cell, and each column may be scaled at will.
@@ -37,8 +37,13 @@ def best_weights(
 
 
 def _newton(
-    weights: Array, count: Array, density: Array, probability: Array | None, pseudo: Array, tolerance: float
-) -> Array:
+    weights: Floats,
+    count: Floats,
+    density: Floats,
+    probability: Floats | None,
+    pseudo: Floats,
+    tolerance: float,
+) -> Floats:
     """Each step is relative to the weights: `w × (1 + step)`."""
     root, rows, pseudo_total = np.sqrt(count), count.sum(), pseudo.sum()
     total = rows + pseudo_total
@@ -80,7 +85,7 @@ def _newton(
     raise RuntimeError("the fit of the prior did not converge")
 
 
-def _ascent(curvature: Array, gradient: Array) -> Array:
+def _ascent(curvature: Floats, gradient: Floats) -> Floats:
     """Newton's step, with any direction of the wrong curvature turned uphill."""
     _, step, is_indefinite = dposv(curvature, gradient)
     if not is_indefinite:

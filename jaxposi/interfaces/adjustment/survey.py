@@ -13,7 +13,7 @@ from jaxposi.inference.fitting.filters import Interval
 from jaxposi.inference.fitting.observed import USUAL_CUTS, Observed
 from jaxposi.inference.fitting.rough import UsualErrors
 from jaxposi.inference.fitting.search import Known
-from jaxposi.inference.fitting.shortfall import MOST_STRAYS, is_far_short
+from jaxposi.inference.fitting.shortfall import MOST_FAR_SHORT, is_far_short
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, exact_rows, rough_ranges, take_covariates
 from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.threshold import Threshold
@@ -62,11 +62,11 @@ class Survey:
         if self.found.prior.units == "z":
             return self
         account, known = self.found.account, self.found.known
-        table = "auto" if account.filter else "complete"
+        contents = "auto" if account.filter else "complete"
         if known.filter or account.se_factor != 1:
-            table = known.table
+            contents = known.contents
         on_z = dataclasses.replace(
-            known, table=table, filter=account.filter, least_effect=None, power=1.0, centre=0.0
+            known, contents=contents, filter=account.filter, least_effect=None, power=1.0, centre=0.0
         )
         found = diagnose_rows(self.observed, on_z, {}, has_se=True)
         return dataclasses.replace(self, found=dataclasses.replace(found, known=known))
@@ -89,10 +89,10 @@ class _Collector:
     def __init__(self, stated: Threshold | None, known: Known, inflation: float) -> None:
         self.stated, self.known, self.inflation = stated, known, inflation
         has_column = stated is not None and isinstance(stated.value, str)
-        is_cut = stated is not None and known.table == "hits"
+        is_cut = stated is not None and known.contents == "hits"
         cuts = np.append(USUAL_CUTS / inflation, known.threshold or [])
         self.plain = None if is_cut else Bins(cuts)
-        self.hits = Bins() if is_cut or (has_column and known.table == "auto") else None
+        self.hits = Bins() if is_cut or (has_column and known.contents == "auto") else None
         self.notes, self.misses, self.far_misses = np.zeros(len(Note), int), 0, 0
         self._may_be_cut_on_p: bool | None = None
 
@@ -139,7 +139,7 @@ class _Collector:
         ):
             return self.plain, self.known
         assert self.hits and self.stated
-        if self.far_misses > MOST_STRAYS * rows:
+        if self.far_misses > MOST_FAR_SHORT * rows:
             raise ValueError(
                 f"in a table of hits the options must describe the cut, but {self.far_misses:,} of {rows:,} "
                 f"rows are far from passing {self.stated.describe()}"

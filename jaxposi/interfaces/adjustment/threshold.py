@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from jaxposi.arrays import Bools, Floats
-from jaxposi.inference.fitting import words
+from jaxposi.inference.fitting import descriptions
 from jaxposi.inference.frequentist.multiplicity import bh
 from jaxposi.interfaces.adjustment.rows import Rows
 from jaxposi.model.rules import Above, Below, Rule, TwoSided, threshold_from_p
@@ -58,7 +58,7 @@ class Threshold:
         symbol = {"both": "|z| >=", "above": "z >=", "below": "z <="}[self.side]
         if isinstance(self.value, str):
             return f"{f'{sided}p <' if self.is_p else symbol} the column {self.value}"
-        return words.threshold(float(self.values()), self.side)
+        return descriptions.describe_threshold(float(self.values()), self.side)
 
     def passes(self, rows: Rows) -> Bools:
         """A rough row must pass whatever its standard error."""

@@ -83,7 +83,7 @@ class AdjustedTableFigure:
     def add(self, batch: Batch, columns: NewColumns) -> None:
         marks = Marks(*(columns[name] for name in _MARK_COLUMNS))
         if self._marks is not None:
-            marks = Marks(*map(np.concatenate, zip(self._marks, marks, strict=True)))
+            marks = Marks._make(map(np.concatenate, zip(self._marks, marks, strict=True)))
         self._marks = marks.take(distinct_rows(marks.b, marks.mean, marks.selected))
         self._sample.add(self._adjustment.as_exact(batch, columns, ~np.isnan(columns["se_used"])))
 

@@ -4,14 +4,14 @@ import shutil
 import sys
 import textwrap
 
-from jaxposi.inference.fitting import words
+from jaxposi.inference.fitting import descriptions
 from jaxposi.interfaces.adjustment.survey import Survey
 from jaxposi.model.covariates import CovariatePrior
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
 
-_OPTIONS = words.Options(
-    tables={table: f"--table {table}" for table in ("complete", "hits", "partial", "winners")},
+_OPTIONS = descriptions.Options(
+    contents={each: f"--table {each}" for each in ("complete", "hits", "partial", "winners")},
     centre="--center {}",
     units="--prior-units {}",
     prior="give --prior, or --weights and --scales",
@@ -39,11 +39,10 @@ def describe_model(survey: Survey, given_prior: Prior | None, kind: str) -> list
     if given_prior is None:
         return lines + found.lines(_OPTIONS)
     if found.account.filter:
-        lines.append(words.table_story(found.account, found.known, _OPTIONS))
+        lines.append(descriptions.describe_table(found.account, found.known, _OPTIONS))
     if found.se_factor != 1:
-        lines.append(
-            f"The spread of {words.narrow_z(found.se_factor)}. With a given prior they are left alone."
-        )
+        narrow = descriptions.describe_narrow_z(found.se_factor)
+        lines.append(f"The spread of {narrow}. With a given prior they are left alone.")
     return [*lines, describe_prior(given_prior, kind, fitted=False)]
 
 
@@ -58,6 +57,6 @@ def describe_prior(prior: Prior, kind: str, *, fitted: bool) -> str:
         shape = (
             "the sizes of the effects depend on se"
             if prior.se_powers is not None
-            else words.mixture_story(prior)
+            else descriptions.describe_mixture(prior)
         )
     return f"Prior: {'fitted' if fitted else 'as given'}, on {scale}, with the {kind} kind: {shape}."

@@ -123,9 +123,9 @@ def _choose_selection(survey: Survey, calibration: Calibration, arguments: Names
 
 def _tests(survey: Survey, arguments: Namespace, option: str) -> int:
     if arguments.tests is None and (cut := own_cut(survey, "both")):
-        table = "winners" if cut.winners else "hits"
+        contents = "winners" if cut.winners else "hits"
         raise ValueError(
-            f"the table holds only {table}, so {option} needs the number of tests: give --tests M"
+            f"the table holds only {contents}, so {option} needs the number of tests: give --tests M"
         )
     if arguments.tests is not None and arguments.tests < survey.rows:
         raise ValueError(f"--tests is {arguments.tests:,}, but the table has {survey.rows:,} usable rows")

@@ -27,7 +27,7 @@ def open_survey(arguments: Namespace, known: Known, covariates: Covariates = ())
         raise ValueError(
             f"--min-effect describes a table of hits, so it cannot go with --table {arguments.table}"
         )
-    known = dataclasses.replace(known, table=arguments.table, least_effect=arguments.min_effect)
+    known = dataclasses.replace(known, contents=arguments.table, least_effect=arguments.min_effect)
     stated = _stated_threshold(arguments)
     with open_results(arguments, covariates) as results, closing(Spool()) as spool:
         if stated is None and results.thresholds is not None:

@@ -1,12 +1,15 @@
 """A prior over the data that it should explain."""
 
 import itertools
+import math
 from typing import Any
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.fitting.likelihood import log_marginals
 from jaxposi.inference.joint import adjusted_prior_logpdf
@@ -22,7 +25,7 @@ _FEWEST_OF_ONE_SIGN = 8
 
 
 def fitted_prior(
-    b: Any, prior: Prior, se: Any = None, selection: Any = None, *, ax: Axes | None = None
+    b: ArrayLike, prior: Prior, se: ArrayLike | None = None, selection: Any = None, *, ax: Axes | None = None
 ) -> Axes:
     """A histogram of the rows, the density that the prior and the selection predict, and the prior itself.
 
@@ -86,10 +89,10 @@ def fitted_prior(
     return canvas.finish(ax, "z = b / se" if is_of_z else "estimate b", "density", loc="upper left")
 
 
-def _axis(b: np.ndarray, se: np.ndarray, rule: Rule) -> tuple[bool, list[float]]:
+def _axis(b: Floats, se: Floats, rule: Rule) -> tuple[bool, list[float]]:
     """Whether to draw z and not b, and the cuts on that axis that many rows share."""
 
-    def shared(unit: np.ndarray | float) -> dict[float, float]:
+    def shared(unit: Floats | float) -> dict[float, float]:
         """The outermost bounds that a quarter of the rows have in common, with their shares."""
         bounds = [np.ravel(bound * unit) for bound in rule.bends()] if rule.intervals() else []
         ends = [(each, end) for each in bounds for end in (each.min(), each.max()) if 0 < abs(end) < np.inf]
@@ -103,9 +106,9 @@ def _axis(b: np.ndarray, se: np.ndarray, rule: Rule) -> tuple[bool, list[float]]
     return not is_of_b, list(on_b if is_of_b else on_z)
 
 
-def _edges(values: np.ndarray, cuts: list[float], sign: int, is_of_z: bool) -> np.ndarray:
+def _edges(values: Floats, cuts: list[float], sign: int, is_of_z: bool) -> Floats:
     """Bins that a few extreme rows do not stretch, with an edge at each cut."""
-    middle = 0.0 if is_of_z or cuts else np.median(values)
+    middle = 0.0 if is_of_z or cuts else float(np.median(values))
     size = np.abs(values - middle)
     usual = 2 * np.quantile(size, 0.99, method="lower")
     reach = 1.05 * (
@@ -118,9 +121,8 @@ def _edges(values: np.ndarray, cuts: list[float], sign: int, is_of_z: bool) -> n
         if marks[-1] + width / 4 < cut < high - width / 4:
             marks.append(cut)
     stretches = itertools.pairwise([*marks, high])
-    return np.unique(
-        np.concatenate([np.linspace(*ends, int(np.ceil(np.ptp(ends) / width)) + 1) for ends in stretches])
-    )
+    pieces = [np.linspace(start, end, math.ceil((end - start) / width) + 1) for start, end in stretches]
+    return np.unique(np.concatenate(pieces))
 
 
 def _prior_label(prior: Prior, subject: str) -> str:

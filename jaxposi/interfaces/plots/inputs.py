@@ -5,7 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxposi.arrays import Floats, Ints
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.model.priors import Pieces, Prior, as_se, check_prior
@@ -29,7 +31,7 @@ def host_pieces(prior: Prior, se: float = 1.0) -> Pieces:
     return pieces._replace(loc=pieces.loc * se, scale=pieces.scale * se)
 
 
-def point_masses(pieces: Pieces) -> np.ndarray:
+def point_masses(pieces: Pieces) -> Floats:
     return np.unique(pieces.loc[(pieces.scale == 0) & (pieces.weight > 0)])
 
 
@@ -51,7 +53,7 @@ def one_setting(selection: Any, se: Any, prior: Prior | None = None) -> tuple[Ru
     return rule, se
 
 
-def grid(values: Any, name: str) -> np.ndarray:
+def grid(values: ArrayLike, name: str) -> Floats:
     values = np.unique(eager_array(values, name, ndim=1))
     if len(values) < 2:
         raise ValueError(f"{name} must hold at least two different values")
@@ -64,12 +66,12 @@ def window(rule: Rule, margin: float) -> tuple[float, float]:
     return min(marks) - margin, max(marks) + margin
 
 
-def take_rows(tree: Any, shape: tuple[int, ...], rows: np.ndarray) -> Any:
+def take_rows(tree: Any, shape: tuple[int, ...], rows: Ints) -> Any:
     """The given rows of each leaf, once broadcast to `shape` and flattened. One number stays one."""
     return jax.tree.map(lambda leaf: np.broadcast_to(leaf, shape).flat[rows] if leaf.ndim else leaf, tree)
 
 
-def take_posterior(post: Posterior, rows: np.ndarray) -> Posterior:
+def take_posterior(post: Posterior, rows: Ints) -> Posterior:
     """The posterior of these rows of the flattened inputs."""
     taken = post._with_rows(lambda leaf: take_rows(leaf, post.shape or (1,), rows))
     return taken._replace(b=np.broadcast_to(taken.b, rows.shape))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
+from numpy.typing import ArrayLike
 
 from jaxposi.inference.joint import joint_logpdf
 from jaxposi.interfaces.plots import canvas, inputs
@@ -19,8 +20,8 @@ def joint_density(
     se: float | None = None,
     *,
     kind: str,
-    b: Any = None,
-    beta: Any = None,
+    b: ArrayLike | None = None,
+    beta: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The truncated joint density of the estimate and the effect. A vertical slice is a posterior.

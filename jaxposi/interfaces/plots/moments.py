@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from jaxposi.inference.posteriors.posterior import posterior
 from jaxposi.interfaces.plots import canvas, inputs
@@ -17,7 +18,7 @@ def posterior_mean(
     se: float | None = None,
     *,
     kinds: Sequence[str] | None = None,
-    b: Any = None,
+    b: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The posterior mean against the estimate b, for each kind.
@@ -42,7 +43,7 @@ def posterior_variance(
     se: float | None = None,
     *,
     kinds: Sequence[str] | None = None,
-    b: Any = None,
+    b: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The posterior variance against the estimate b. The arguments are those of `posterior_mean`."""

@@ -1,9 +1,8 @@
 """The rows with the largest corrected estimates, in order."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from jaxposi.inference.eager_arguments import fraction, whole_number
 from jaxposi.inference.posteriors.posterior import Posterior
@@ -11,7 +10,12 @@ from jaxposi.interfaces.plots import canvas, inputs
 
 
 def ranking(
-    post: Posterior, labels: Any = None, *, top: int = 20, level: float = 0.95, ax: Axes | None = None
+    post: Posterior,
+    labels: ArrayLike | None = None,
+    *,
+    top: int = 20,
+    level: float = 0.95,
+    ax: Axes | None = None,
 ) -> Axes:
     """The largest posterior means with their intervals, beside the raw estimates.
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.risks.pooled import pooled_risk
 from jaxposi.inference.risks.risk import Risk
@@ -18,14 +20,14 @@ _SELECTS = {"both": "|z| ≥ threshold", "above": "z ≥ threshold", "below": "z
 
 def risk_curve(
     prior: Prior,
-    se: Any = None,
+    se: ArrayLike | None = None,
     *,
     kind: str,
     estimator: str = "bayes",
     cost: float = 0.0,
     side: str = "both",
     max_false_sign_rate: float | None = None,
-    thresholds: Any = None,
+    thresholds: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The total risk against the threshold, with the parts that add up to it and the optimum.
@@ -62,13 +64,13 @@ def risk_curve(
 
 def gain_curve(
     prior: Prior,
-    se: Any = None,
+    se: ArrayLike | None = None,
     *,
     kind: str,
     cost: float = 0.0,
     side: str = "both",
     max_false_sign_rate: float | None = None,
-    thresholds: Any = None,
+    thresholds: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """What a threshold earns for each estimate, with the best one and p < 0.05.
@@ -92,7 +94,7 @@ def gain_curve(
 
 def _sweep(
     prior: Prior, se: Any, side: str, limit: float | None, thresholds: Any, options: dict[str, Any]
-) -> tuple[Tuning, np.ndarray, Risk]:
+) -> tuple[Tuning, Floats, Risk]:
     prior, options = inputs.host_prior(prior), options | {"cost": eager_array(options["cost"], "cost")}
     se = eager_array(as_se(se, prior), "se", finite=False)
     best = tune(prior, se, side=side, max_false_sign_rate=limit, **options)
@@ -107,7 +109,7 @@ def _sweep(
 
 def _mark(
     ax: Axes,
-    thresholds: np.ndarray,
+    thresholds: Floats,
     curve: Risk,
     optimum: float,
     height: float,

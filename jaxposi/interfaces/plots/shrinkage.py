@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxposi.arrays import Bools, Floats, Ints
 from jaxposi.inference.eager_arguments import fraction
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.interfaces.plots import canvas, inputs
@@ -16,17 +17,17 @@ _CELLS, _MOST_INTERVALS = 400, 60
 class Marks(NamedTuple):
     """Rows as they are drawn."""
 
-    b: np.ndarray
-    mean: np.ndarray
-    selected: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
+    b: Floats
+    mean: Floats
+    selected: Bools
+    lower: Floats
+    upper: Floats
 
-    def take(self, rows: np.ndarray) -> "Marks":
-        return Marks(*(column[rows] for column in self))
+    def take(self, rows: Ints) -> "Marks":
+        return Marks._make(column[rows] for column in self)
 
 
-def distinct_rows(b: np.ndarray, mean: np.ndarray, selected: np.ndarray) -> np.ndarray:
+def distinct_rows(b: Floats, mean: Floats, selected: Bools) -> Ints:
     """The rows that have a result, less those that would be drawn on top of another."""
     kept, has_result = [], np.isfinite(mean)
     for rows in np.flatnonzero(has_result & selected), np.flatnonzero(has_result & ~selected):
@@ -34,7 +35,7 @@ def distinct_rows(b: np.ndarray, mean: np.ndarray, selected: np.ndarray) -> np.n
     return np.concatenate(kept)
 
 
-def _rows_with_intervals(b: np.ndarray, selected: np.ndarray) -> np.ndarray:
+def _rows_with_intervals(b: Floats, selected: Bools) -> Ints:
     rows = np.flatnonzero(selected | (len(b) <= _MOST_INTERVALS))
     return rows if len(rows) <= _MOST_INTERVALS else rows[one_per_cell(_MOST_INTERVALS, b[rows])]
 
@@ -53,7 +54,7 @@ def shrinkage(post: Posterior, *, level: float = 0.95, ax: Axes | None = None) -
     """
     post, level = inputs.host_posterior(post), fraction(level, "level")
     selected = np.ravel(post.selected)
-    rows = np.flatnonzero(selected | (post.kind == "random"))
+    rows: Ints = np.flatnonzero(selected | (post.kind == "random"))
     post, selected = inputs.take_posterior(post, rows), selected[rows]
     b, mean = post.b, post.mean()
     rows = distinct_rows(b, mean, selected)

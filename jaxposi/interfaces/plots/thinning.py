@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from jaxposi.arrays import Floats, Ints
 
-def one_per_cell(cells: int, *coordinates: np.ndarray) -> np.ndarray:
+
+def one_per_cell(cells: int, *coordinates: Floats) -> Ints:
     """The index of one point in each occupied cell, of a grid with `cells` steps along each axis.
 
     Unlike a random sample, this keeps every outlier and the whole outline of the cloud.
@@ -19,7 +21,7 @@ def one_per_cell(cells: int, *coordinates: np.ndarray) -> np.ndarray:
     return holder[holder >= 0]
 
 
-def evenly_ranked(count: int, *keys: np.ndarray) -> np.ndarray:
+def evenly_ranked(count: int, *keys: Floats) -> Ints:
     """`count` indices, with repeats if need be, whose rows stand for all rows in a mean."""
     size = len(keys[0])
     order = np.lexsort([key for key in keys if key.min() < key.max()] or [np.arange(size)])

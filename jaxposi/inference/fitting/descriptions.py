@@ -6,12 +6,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
+from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.accounts import Account
 from jaxposi.inference.fitting.filters import Bands, Best, Cut, Filter, Leaky, OneSided, Rounded
 from jaxposi.inference.fitting.search import Known
 from jaxposi.model.covariates import CovariatePrior, Term
 from jaxposi.model.families import NormalMixture
-from jaxposi.numerics.precision import Array
 
 _MOST_LISTED = 4
 _SIGNS = {1: "positive", -1: "negative"}
@@ -20,7 +20,7 @@ _SIGNS = {1: "positive", -1: "negative"}
 class Options(NamedTuple):
     """How an interface spells the settings that overrule a fit."""
 
-    tables: dict[str, str]
+    contents: dict[str, str]
     centre: str
     units: str
     prior: str
@@ -28,7 +28,7 @@ class Options(NamedTuple):
 
 
 IN_PYTHON = Options(
-    tables={
+    contents={
         "complete": "selection=None",
         "hits": "the threshold as selection",
         "partial": "selection=jaxposi.Steps(cuts)",
@@ -41,86 +41,86 @@ IN_PYTHON = Options(
 )
 
 
-def threshold(cut: float, side: str) -> str:
+def describe_threshold(cut: float, side: str) -> str:
     if side == "both":
         return f"|z| >= {cut:.4g} (p < {2 * ndtr(-cut):.3g})"
     return f"{f'z >= {cut:.4g}' if side == 'above' else f'z <= {-cut:.4g}'} (one-sided p < {ndtr(-cut):.3g})"
 
 
-def _cut_story(cut: Cut) -> str:
+def _describe_cut(cut: Cut) -> str:
     sign = {"both": "", "above": "positive", "below": "negative"}[cut.side]
     if not cut.z and not cut.effect:
         return f"holds only {sign} estimates, as if the others were dropped or had their signs turned"
-    cuts = [threshold(cut.z, "both")] * bool(cut.z) + [f"|estimate| >= {cut.effect:.4g}"] * bool(cut.effect)
+    cuts = [describe_threshold(cut.z, "both")] * bool(cut.z) + [f"|estimate| >= {cut.effect:.4g}"] * bool(
+        cut.effect
+    )
     return f"holds only hits{f', all {sign}' if sign else ''}: it was cut at {' and '.join(cuts)}"
 
 
-def _bands_story(bands: Bands) -> str:
+def _describe_bands(bands: Bands) -> str:
     if not isinstance(bands, Leaky):
         cuts, weights = (", ".join(f"{x:.3g}" for x in numbers) for numbers in bands.steps())
         return f"is filtered in steps: with cuts at z = {cuts}, rows had relative chances of {weights}"
     is_one_sided, chances = isinstance(bands, OneSided), [f"{chance:.2g}" for chance in np.exp(bands.free)]
-    cut = threshold(bands.cut, ("both", "above", "below")[bands.sign * is_one_sided])
+    cut = describe_threshold(bands.cut, ("both", "above", "below")[bands.sign * is_one_sided])
     sign = f", all {_SIGNS[bands.sign]}" if bands.sign and not (is_one_sided or bands.is_signed) else ""
     if isinstance(bands, Rounded):
         return f"holds only hits{sign}: it was cut at about {cut}, which some rows just miss"
-    story = (
-        f"is partly filtered{sign}: rows that miss {cut} had {chances[0]} times the chance of being listed"
-    )
-    story += f", or {chances[-1]} times if p < 0.1" if bands.marginal else ""
-    return story + (f", and {_SIGNS[-bands.sign]} ones {chances[1]} times that" if bands.is_signed else "")
+    text = f"is partly filtered{sign}: rows that miss {cut} had {chances[0]} times the chance of being listed"
+    text += f", or {chances[-1]} times if p < 0.1" if bands.marginal else ""
+    return text + (f", and {_SIGNS[-bands.sign]} ones {chances[1]} times that" if bands.is_signed else "")
 
 
-def filter_story(filter: Filter | None) -> str:
+def describe_filter(filter: Filter | None) -> str:
     """What follows "The table"."""
     if filter is None:
         return "is complete"
     if isinstance(filter, Cut):
-        return _cut_story(filter)
+        return _describe_cut(filter)
     if isinstance(filter, Bands):
-        return _bands_story(filter)
+        return _describe_bands(filter)
     if isinstance(filter, Best) and filter.free:
         order = {"above": "largest", "below": "lowest", "both": "strongest"}[filter.side]
         return f"holds only winners: each row is the {order} of about {1 + filter.rivals():,.0f} tries"
-    return f"holds only {filter.table} of the given rule"
+    return f"holds only {filter.contents} of the given rule"
 
 
-def table_of(account: Account) -> str:
-    return account.filter.table if account.filter else "complete"
+def _contents(account: Account) -> str:
+    return account.filter.contents if account.filter else "complete"
 
 
-def table_story(account: Account, known: Known, options: Options) -> str:
-    story = f"The table {filter_story(account.filter)}"
+def describe_table(account: Account, known: Known, options: Options) -> str:
+    text = f"The table {describe_filter(account.filter)}"
     if account.filter is None:
-        return f"{story}{', as far as its rows show' if known.is_filter_open else ''}."
+        return f"{text}{', as far as its rows show' if known.is_filter_open else ''}."
     return (
-        f"{story}. If it is complete, give {options.tables['complete']}."
+        f"{text}. If it is complete, give {options.contents['complete']}."
         if known.is_filter_open
-        else f"{story}."
+        else f"{text}."
     )
 
 
-def narrow_z(factor: float) -> str:
+def describe_narrow_z(factor: float) -> str:
     return (
         f"z is far narrower than any prior allows: the standard errors are about {1 / factor:.3g} times too "
         "large, or else the estimates are already shrunk and the raw ones are needed"
     )
 
 
-def factor_story(factor: float, options: Options) -> str:
-    return f"The spread of {narrow_z(factor)}. {options.factor.format(factor)}."
+def describe_factor(factor: float, options: Options) -> str:
+    return f"The spread of {describe_narrow_z(factor)}. {options.factor.format(factor)}."
 
 
-def _scale_story(account: Account) -> str:
-    stories: dict[tuple[float, ...], str] = {
+def _describe_scale(account: Account) -> str:
+    texts: dict[tuple[float, ...], str] = {
         (0.0,): "have sizes unrelated to their standard errors (the effect scale)",
         (1.0,): "have sizes in proportion to their standard errors (the z scale)",
         (0.5,): "have sizes that grow as the square root of their standard errors",
     }
-    return stories.get(account.powers, "have sizes that grow with their standard errors in part")
+    return texts.get(account.powers, "have sizes that grow with their standard errors in part")
 
 
-def _place_story(account: Account) -> str:
+def _describe_place(account: Account) -> str:
     centre = f"{account.centre:.4g}" if account.centre else "zero"
     if account.shape == "mirrored":
         return f"lie around ±{abs(account.centre):.4g}"
@@ -129,23 +129,23 @@ def _place_story(account: Account) -> str:
     return f"lie {'unevenly' if account.shape == 'skewed' else 'evenly'} around {centre}"
 
 
-def prior_story(prior: NormalMixture | CovariatePrior, account: Account, typical_se: float) -> list[str]:
+def describe_prior(prior: NormalMixture | CovariatePrior, account: Account, typical_se: float) -> list[str]:
     mixture, shift = (prior.mixture, float(prior.center)) if isinstance(prior, CovariatePrior) else (prior, 0)
     se = typical_se if any(account.powers) else None
     at_zero = mixture.weights[(mixture.scales == 0) & (mixture.locs + shift == 0)].sum() * bool(
         account.centre
     )
     subject = f"about {at_zero:.0%} of the effects are zero; the rest" if at_zero > 0.1 else "the effects"
-    story = f"Fitted prior: {subject} {_place_story(account)}, and {_scale_story(account)}."
-    shape = mixture_story(mixture, se, shift)
-    story += (
+    text = f"Fitted prior: {subject} {_describe_place(account)}, and {_describe_scale(account)}."
+    shape = describe_mixture(mixture, se, shift)
+    text += (
         f" At the median standard error of {se:.3g}, {shape}." if se else f" {shape[0].upper()}{shape[1:]}."
     )
-    return [story, *map(_term_story, prior.terms if isinstance(prior, CovariatePrior) else ())]
+    return [text, *map(_describe_term, prior.terms if isinstance(prior, CovariatePrior) else ())]
 
 
-def _term_story(term: Term) -> str:
-    def ends(values: Array, shown: Array) -> str:
+def _describe_term(term: Term) -> str:
+    def ends(values: Floats, shown: list[str]) -> str:
         places = term.levels or [f"{knot:.3g}" for knot in term.knots]
         return " to ".join(
             f"{shown[i]} at {places[i] or 'a missing value'}" for i in (values.argmin(), values.argmax())
@@ -160,7 +160,7 @@ def _term_story(term: Term) -> str:
     return f"The covariate {term.name} {', and '.join(effects) or 'makes no clear difference'}."
 
 
-def mixture_story(prior: NormalMixture, se: float | None = None, shift: float = 0.0) -> str:
+def describe_mixture(prior: NormalMixture, se: float | None = None, shift: float = 0.0) -> str:
     """Its components if they are few, and else its quantiles. With `se`, it is in the effect's units."""
     weights, scales, locs = prior.weights / prior.weights.sum(), prior.scales, prior.locs
     if se and prior.units == "z":
@@ -197,39 +197,39 @@ def mixture_story(prior: NormalMixture, se: float | None = None, shift: float = 
     return f"half of the effects lie from {lower:.3g} to {upper:.3g}, and 95% from {low:.3g} to {high:.3g}"
 
 
-def contrast(rival: Account, best: Account) -> str:
-    """The rival, by where it differs from the best."""
+def contrast(other: Account, best: Account) -> str:
+    """Another account, by where it differs from the best."""
     parts = []
-    if filter_story(rival.filter) != filter_story(best.filter) and (
-        type(rival.filter) is not type(best.filter)
-        or (rival.powers, rival.shape, rival.free) == (best.powers, best.shape, best.free)
+    if describe_filter(other.filter) != describe_filter(best.filter) and (
+        type(other.filter) is not type(best.filter)
+        or (other.powers, other.shape, other.free) == (best.powers, best.shape, best.free)
     ):
-        parts.append(f"the table {filter_story(rival.filter)}")
-    if (rival.shape, bool(rival.centre)) != (best.shape, bool(best.centre)):
-        parts.append(f"the effects {_place_story(rival)}")
-    if rival.powers != best.powers:
-        parts.append(f"the effects {_scale_story(rival)}")
-    return "; and ".join(parts) or f"the table {filter_story(rival.filter)}"
+        parts.append(f"the table {describe_filter(other.filter)}")
+    if (other.shape, bool(other.centre)) != (best.shape, bool(best.centre)):
+        parts.append(f"the effects {_describe_place(other)}")
+    if other.powers != best.powers:
+        parts.append(f"the effects {_describe_scale(other)}")
+    return "; and ".join(parts) or f"the table {describe_filter(other.filter)}"
 
 
-def rival_story(rival: Account, chance: float, best: Account, options: Options) -> str:
-    if table_of(rival) != table_of(best):
-        settings = [options.tables[table_of(account)] for account in (best, rival)]
-    elif bool(rival.centre) != bool(best.centre):
-        settings = [options.centre.format(f"{account.centre:.4g}") for account in (best, rival)]
-    elif rival.powers != best.powers:
+def describe_alternative(other: Account, chance: float, best: Account, options: Options) -> str:
+    if _contents(other) != _contents(best):
+        settings = [options.contents[_contents(account)] for account in (best, other)]
+    elif bool(other.centre) != bool(best.centre):
+        settings = [options.centre.format(f"{account.centre:.4g}") for account in (best, other)]
+    elif other.powers != best.powers:
         settings = [options.units.format(units) for units in ("effect", "z")]
-    elif rival.shape != best.shape:
+    elif other.shape != best.shape:
         settings = [options.centre.format(f"{best.centre:.4g}")]
     else:
         settings = ["the cut"]
     return (
-        f"Another account fits about as well, with a probability of {chance:.0%}: {contrast(rival, best)}. "
+        f"Another account fits about as well, with a probability of {chance:.0%}: {contrast(other, best)}. "
         f"The results allow for both. If you know which is right, give {' or '.join(settings)}."
     )
 
 
-def small_table_story(rows: float, options: Options) -> str:
+def describe_small_table(rows: float, options: Options) -> str:
     return (
         f"A table of {rows:.0f} {'row' if rows == 1 else 'rows'} is too small to teach a prior, so this one "
         f"is mostly a default. If you know how large such effects tend to be, {options.prior}."
