@@ -145,11 +145,32 @@ def test_traced_bad_parameters_give_nan():
     assert np.isnan([traced(-0.5, 2.0), traced(0.5, -2.0), traced(0.5, 2.0)]).tolist() == [True, True, False]
 
 
-def test_new_lengths_priors_and_thresholds_do_not_recompile(caplog):
+def compilations(caplog):
+    return sum("Compiling" in record.message for record in caplog.records)
+
+
+def test_many_calls_are_compiled_at_last_but_not_for_each_length_prior_or_threshold(caplog):
     with jax.log_compiles():
-        for length in range(1, 3000, 29):
+        for length in range(1, 3000, 11):
             mean(np.linspace(2, 9, length), length / 1000, jp.NormalMixture([length, 9, 1], [0.1, 1, length]))
-    assert 1 <= sum("Compiling" in record.message for record in caplog.records) <= 2
+        mean(3.0, prior=jp.NormalMixture([1, 1, 1], [1, 2, 3]))
+    assert 1 <= compilations(caplog) <= 2
+
+
+@pytest.mark.parametrize("kind", ["fixed", "random"])
+@pytest.mark.parametrize("rule", [2.0, jp.Between(1, 5), jp.Steps([0, 2], [0.1, 0.3, 1])])
+@pytest.mark.parametrize("prior", [SPARSE, jp.Affine(jp.StudentT(3, 1), [0, 1, 2])])
+def test_a_few_numpy_rows_trace_nothing(prior, rule, kind, caplog):
+    b = np.array([2.5, 0.3, np.nan])
+    post = jp.posterior(b, rule, prior, kind=kind)
+    with jax.log_compiles():
+        found = [post.moments(), post.lfsr(), post.lfdr(), post.cdf(1), post.logpdf(1), post.interval()]
+        found += [post.replication(0.5, 2), post.required_se(0.5, 2), post.total().mean()]
+        found += [jp.log_likelihood(b, prior), jp.joint_logpdf(1.0, b, rule, prior, kind=kind)]
+    assert not caplog.records
+    assert all(
+        leaf.dtype == np.float64 and not isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(found)
+    )
 
 
 def test_strict_promotion_changes_nothing():

@@ -39,6 +39,7 @@ def coverage(monkeypatch):
         shares.extend([1 - np.isnan(mean).mean()] * (len(mean) // 2**15))
         return mean, var
 
+    monkeypatch.setattr(host, "_is_worth_compiling", lambda job, rows, shared, size: size > 10_000)
     monkeypatch.setattr(host, "_from_table", counting)
     monkeypatch.setattr(moments, "_read_table", counting_on_shared_nodes)
     return lambda: np.median(shares)

@@ -3,16 +3,20 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxposi.inference.kernel.acceptance import RegionMass
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.rules import Rule, as_rule, is_usable
 from jaxposi.numerics import normal
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    as_array,
+    broadcast_shape,
+)
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 
@@ -20,14 +24,13 @@ from jaxposi.numerics.rows.mapping import map_rows
 class _Point(NamedTuple):
     rule: Rule
     se: Array
-    beta: Array = None
+    beta: Array
     b: Array = None
 
     def or_nan(self, value: Array) -> Array:
-        usable = self.rule.is_valid() & (self.se > 0)
-        for leaf in jax.tree.leaves((self.se, self.beta, self.b)):
-            usable &= jnp.isfinite(leaf)
-        return jnp.where(usable, value, jnp.nan)
+        xp = array_module(value)
+        usable = is_usable(self.se, self.rule, 0.0 if self.b is None else self.b) & (abs(self.beta) < np.inf)
+        return xp.where(usable, value, np.nan)
 
 
 def _point(selection: Any, se: Any, **values: Any) -> _Point:
@@ -37,17 +40,24 @@ def _point(selection: Any, se: Any, **values: Any) -> _Point:
     return _Point(rule, **arrays)
 
 
-class _SelectionProbability(RowJob):
+class _OfRule(RowJob):
+    def work(self, rows: _Point, shared: Any) -> int:
+        return rows.rule.work()
+
+
+class _SelectionProbability(_OfRule):
     def core(self, rows: _Point, shared: Any) -> Array:
+        xp = array_module(rows.se)
         log_probability = rows.rule.log_probability(rows.beta / rows.se)
-        return rows.or_nan(jnp.where(log_probability == -jnp.inf, 0, jnp.exp(log_probability)))
+        return rows.or_nan(xp.where(log_probability == -np.inf, 0, xp.exp(log_probability)))
 
 
-class _TruncatedLikelihood(RowJob):
+class _TruncatedLikelihood(_OfRule):
     def core(self, rows: _Point, shared: Any) -> Array:
+        xp = array_module(rows.se)
         z, t = rows.b / rows.se, rows.beta / rows.se
         log_density = rows.rule.log_likelihood(z, t, True) - log(rows.se) - normal.LOG_SQRT_2PI
-        return rows.or_nan(jnp.where(rows.rule.contains(z), log_density + rows.rule.log_weight(z), -jnp.inf))
+        return rows.or_nan(xp.where(rows.rule.contains(z), log_density + rows.rule.log_weight(z), -np.inf))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +75,9 @@ class _AdjustedPrior(RowJob):
         if point.b is not None:
             log_density += _TruncatedLikelihood().core(point, ())
         return point.or_nan(log_density)
+
+    def work(self, rows: tuple[_Point, Array], shared: Prior) -> int:
+        return shared.piece_count() + 2 * rows[0].rule.work()
 
     def fanout(self, shared: Prior) -> int:
         return shared.piece_count()

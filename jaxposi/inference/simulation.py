@@ -8,17 +8,24 @@ import numpy as np
 
 from jaxposi.inference.kernel.acceptance import RegionMass
 from jaxposi.inference.kernel.row_priors import map_with_prior
-from jaxposi.inference.kernel.tilted import Tilted, integration_cost
+from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.kernel.tilts import Acceptance, RuleTilt, Tilt
 from jaxposi.inference.posteriors.posterior import normal_draws
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Between, Rule, as_rule
+from jaxposi.model.rules import Between, Rule, as_rule, is_usable
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import Array, broadcast_shape, by_precision
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    broadcast_shape,
+    by_precision,
+)
+from jaxposi.numerics.rows.jobs import RowJob, SmoothJob
 from jaxposi.numerics.rows.mapping import map_rows
 from jaxposi.numerics.tail_quantile import truncated_quantile
+
+_STANDARD_NORMAL = NormalMixture([1.0], [1.0])
 
 
 class _Draw(NamedTuple):
@@ -28,42 +35,43 @@ class _Draw(NamedTuple):
     score: Array  # a standard normal number, to be carried to the same quantile
 
     def interval(self) -> tuple[Array, Array]:
+        xp = array_module(self.score)
         lower, upper = self.rule.finite_bounds(self.score)
         if self.rule.inside:
             return lower, upper
         far = normal.far_away(lower)
-        return jnp.where(self.is_upper == 1, upper, -far), jnp.where(self.is_upper == 1, far, lower)
+        return xp.where(self.is_upper == 1, upper, -far), xp.where(self.is_upper == 1, far, lower)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Effect(RowJob):
+class _Effect(SmoothJob):
     """t = β / se from the prior, or for the random kind given that z is selected, in its tail."""
 
     is_fixed: bool
 
+    branches = 2
+
     def core(self, rows: _Draw, shared: Prior) -> Array:
-        far = jnp.full_like(rows.se, normal.far_away(rows.se))
+        xp = array_module(rows)
+        far = xp.full_like(rows.se, normal.far_away(rows.se))
         if self.is_fixed or rows.rule.is_interval:
             tilt: Tilt = Acceptance(-far, far) if self.is_fixed else Acceptance(*rows.interval())
         else:
-            tilt = RuleTilt(rows.rule, jnp.zeros_like(far), "log_probability")
+            tilt = RuleTilt(rows.rule, xp.zeros_like(far), "log_probability")
         tilted = Tilted(shared, tilt, rows.se)
         return tilted.quantile(rows.score, tilted.moments())
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
 
-    def cost(self, shared: Prior) -> float:
-        return 10 * integration_cost(shared, True)
+    def work(self, rows: _Draw, shared: Prior) -> int:
+        return 10 * integration_work(shared, True, rows.rule)
 
     def fanout(self, shared: Prior) -> int:
         return 32
 
     def tolerance(self, values: Array, rows: _Draw) -> Array:
         return by_precision(values, 1e-7, 1e-4) * (jnp.abs(values) + 0.01)
-
-    def branches(self) -> int:
-        return 2
 
     def has_kinks(self, shared: Any) -> Array:
         return True
@@ -92,14 +100,15 @@ class _Estimate(RowJob):
     """(β, b), with z drawn from N(t, 1) cut to its tail."""
 
     def core(self, rows: tuple[_Draw, Array], shared: Any) -> tuple[Array, Array]:
+        xp = array_module(rows)
         draw, t = rows
         (lower, upper), shares = draw.interval(), (normal.tail(-draw.score), normal.tail(draw.score))
         z = t + truncated_quantile(*shares, lower - t, upper - t, True)
-        usable = draw.rule.is_valid() & ~draw.rule.selects_nothing() & (draw.se > 0) & jnp.isfinite(draw.se)
+        usable = is_usable(draw.se, draw.rule) & ~draw.rule.selects_nothing()
         # Rounding must not carry b / se back across the bound.
-        margin = 4 * jnp.finfo(z.dtype).eps * jnp.abs(z)
-        z = jnp.clip(z, lower + margin, upper - margin)
-        return jnp.where(usable, t * draw.se, jnp.nan), jnp.where(usable, z * draw.se, jnp.nan)
+        margin = 4 * np.finfo(z.dtype).eps * abs(z)
+        z = xp.clip(z, lower + margin, upper - margin)
+        return xp.where(usable, t * draw.se, np.nan), xp.where(usable, z * draw.se, np.nan)
 
     def fanout(self, shared: Any) -> int:
         return 8
@@ -109,12 +118,16 @@ class _WeightedEstimate(RowJob):
     """(β, b), with z drawn from N(t, 1) times the rule's weight."""
 
     def core(self, rows: tuple[_Draw, Array], shared: Any) -> tuple[Array, Array]:
+        xp = array_module(rows)
         draw, t = rows
-        usable = draw.rule.is_valid() & (draw.se > 0) & jnp.isfinite(draw.se + t)
-        weight = RuleTilt(draw.rule, jnp.where(usable, t, 0), "log_weight")
-        noise = Tilted(NormalMixture([1.0], [1.0]), weight, jnp.ones_like(t))
+        usable = is_usable(draw.se, draw.rule, t)
+        weight = RuleTilt(draw.rule, xp.where(usable, t, 0), "log_weight")
+        noise = Tilted(_STANDARD_NORMAL, weight, xp.ones_like(t))
         z = t + noise.quantile(draw.score, noise.moments())
-        return jnp.where(usable, t * draw.se, jnp.nan), jnp.where(usable, z * draw.se, jnp.nan)
+        return xp.where(usable, t * draw.se, np.nan), xp.where(usable, z * draw.se, np.nan)
+
+    def work(self, rows: tuple[_Draw, Array], shared: Any) -> int:
+        return 60 * integration_work(_STANDARD_NORMAL, True)
 
     def fanout(self, shared: Any) -> int:
         return 64

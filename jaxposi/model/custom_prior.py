@@ -67,6 +67,7 @@ class CustomPrior(Prior):
 
     smoothness: ClassVar[str] = "unknown"
     is_normalised: ClassVar[bool] = False
+    calls_jax: ClassVar[bool] = True
 
     def _convert(self) -> None:
         if not callable(self.log_density):

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.numerics import normal
@@ -143,15 +142,19 @@ class Rule(Pytree):
             return normal.log_region(mean, *self.finite_bounds(mean), not self.inside)
         return normal.log_one_less(self.log_probability(mean))
 
+    def work(self) -> int:
+        """About how many normal tails or densities one value of P takes."""
+        return 1
+
     def log_likelihood(self, z: Array, mean: Array, selected: Array) -> Array:
         """`-(z - mean)² / 2 - log P(mean)`, with `1 - P` in place of P where not `selected`."""
         if self.is_interval:
-            bounds, inside = self.finite_bounds(mean), jnp.asarray(selected) == self.inside
+            bounds, inside = self.finite_bounds(mean), selected == self.inside
             nearest = normal.nearest_in_region(mean, *bounds, inside)
             # The two squares are subtracted by algebra, since far out both are huge.
             exponent = (nearest - z) * ((nearest - mean) + (z - mean)) / 2
             return exponent - log(normal.region_factor(mean, *bounds, inside))
-        log_chance = jnp.where(selected, self.log_probability(mean), self.log_complement(mean))
+        log_chance = where(selected, self.log_probability(mean), self.log_complement(mean))
         return -((z - mean) ** 2) / 2 - log_chance
 
 
@@ -205,6 +208,12 @@ class Between(Rule):
 
     def bounds(self) -> tuple[Array, Array]:
         return self.lower, self.upper
+
+
+def is_usable(se: Array, rule: Rule | None = None, b: Array = 0.0) -> Array:
+    """Whether a row has a positive and finite se, a valid rule and a finite b. Any other row gives NaN."""
+    usable = (se > 0) & (se < np.inf) & (abs(b) < np.inf)
+    return usable if rule is None else usable & rule.is_valid()
 
 
 def as_rule(selection: Any) -> Rule:

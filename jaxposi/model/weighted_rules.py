@@ -5,10 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.model.rules import Interval, Rule
 from jaxposi.numerics import normal
@@ -18,10 +15,14 @@ from jaxposi.numerics.precision import (
     array_module,
     as_array,
     by_precision,
+    frozen,
     is_known_true,
     standard_promotion,
 )
 from jaxposi.numerics.pytree import static
+
+# `BestOf` finds P by the trapezoid rule, on a range that two coarse passes have trimmed.
+_COARSE_NODES, _FINE_NODES = 16, 96
 
 
 class Steps(Rule):
@@ -98,15 +99,19 @@ class Steps(Rule):
 
     def _log_chance(self, mean: Array, selected: Array, z: Array) -> Array:
         """The log chance of the outcome, plus `(z - mean)² / 2` with no large terms to cancel."""
+        xp = array_module((self, mean))
         exponents, factors = [], []
         for lower, upper, weight in self.intervals():
-            lower, upper = (normal.finite_bound(jnp.asarray(end, mean.dtype)) for end in (lower, upper))
-            nearest, weight = jnp.clip(mean, lower, upper), jnp.asarray(weight, mean.dtype)
+            lower, upper = (normal.finite_bound(xp.asarray(end, mean.dtype)) for end in (lower, upper))
+            nearest, weight = xp.clip(mean, lower, upper), xp.asarray(weight, mean.dtype)
             exponents.append((z - nearest) * ((nearest - mean) + (z - mean)) / 2)
             factors.append(
-                jnp.where(selected, weight, 1 - weight) * normal.region_factor(mean, lower, upper, True)
+                xp.where(selected, weight, 1 - weight) * normal.region_factor(mean, lower, upper, True)
             )
-        return log_total(jnp.stack(exponents), jnp.stack(factors))
+        return log_total(xp.stack(exponents), xp.stack(factors))
+
+    def work(self) -> int:
+        return len(self.each_cut) + 1
 
     def log_probability(self, mean: Array) -> Array:
         return self._log_chance(mean, True, mean)
@@ -156,52 +161,62 @@ class BestOf(Rule):
         log_weight = (self.tries - 1) * xp.where(is_certain_loss, 0, log_beats)
         return xp.where(is_certain_loss & (self.tries > 1), -np.inf, log_weight)
 
+    def work(self) -> int:
+        return 2 * _COARSE_NODES + _FINE_NODES
+
     def _upward(self, z: Array) -> Array:
         return -z if self.side == "below" else z
 
     def log_probability(self, mean: Array) -> Array:
-        t = jnp.abs(mean) if self.side == "both" else self._upward(mean)
+        xp = array_module((self, mean))
+        t = abs(mean) if self.side == "both" else self._upward(mean)
         # Far below zero, log w is a parabola that pulls the integrand's peak to t / tries.
-        return self._log_mean(lambda log_weight: log_weight, t, jnp.maximum(t, t / self.tries))
+        return self._log_mean(lambda log_weight: log_weight, t, xp.maximum(t, t / self.tries))
 
     def log_complement(self, mean: Array) -> Array:
-        t = jnp.abs(mean) if self.side == "both" else self._upward(mean)
+        xp = array_module((self, mean))
+        t = abs(mean) if self.side == "both" else self._upward(mean)
         # Far above the rivals, 1 - w is a normal tail that pulls the peak to t / 2.
-        return self._log_mean(normal.log_one_less, t, jnp.minimum(t, t / 2))
+        return self._log_mean(normal.log_one_less, t, xp.minimum(t, t / 2))
 
     def log_likelihood(self, z: Array, mean: Array, selected: Array) -> Array:
         """Almost every z has a positive weight, so the complement is not worked out."""
         return -((z - mean) ** 2) / 2 - self.log_probability(mean)
 
+    @standard_promotion()
     def _log_mean(self, transform: Callable[[Array], Array], t: Array, centre: Array) -> Array:
         """`log E exp(transform(log w(z)))` for z ~ N(t, 1), when the integrand peaks just above `centre`."""
+        xp = array_module((self, t))
         depth = by_precision(t, 30.0, 18.0)
+
+        def softplus(x: Array) -> Array:
+            return xp.logaddexp(x, 0)
 
         def log_integrand(u: Array) -> Array:
             if self.side != "both":
                 return transform(self.log_weight(self._upward(centre + u))) - (centre - t + u) ** 2 / 2
             # The negative half is folded over. The map crowds nodes at zero, where w has a cusp.
-            inner = centre + u - jnp.exp(-centre - u)
-            z, slope = jax.nn.softplus(inner), jax.nn.log_sigmoid(inner) + jax.nn.softplus(-centre - u)
-            return transform(self.log_weight(z)) - (z - t) ** 2 / 2 + jax.nn.softplus(-2 * z * t) + slope
+            inner = centre + u - xp.exp(-centre - u)
+            z, slope = softplus(inner), softplus(-centre - u) - softplus(-inner)
+            return transform(self.log_weight(z)) - (z - t) ** 2 / 2 + softplus(-2 * z * t) + slope
 
         def grid(start: Array, stop: Array, count: int) -> tuple[Array, Array]:
-            step = lax.stop_gradient(stop - start) / (count - 1)
-            index = jnp.arange(count, dtype=t.dtype).reshape(-1, *[1] * t.ndim)
-            return lax.stop_gradient(start)[None] + step[None] * index, step
+            step = frozen(stop - start) / (count - 1)
+            index = xp.arange(count, dtype=t.dtype).reshape(-1, *[1] * t.ndim)
+            return frozen(start)[None] + step[None] * index, step
 
-        # The integrand is no wider than N(0, 1). Two coarse passes trim the range to where it matters.
-        centre, reach = lax.stop_gradient(centre), math.sqrt(2 * depth)
-        start = jnp.maximum(-reach, -4 - centre) if self.side == "both" else jnp.full_like(t, -reach)
-        stop = jnp.full_like(t, reach + 1) + jnp.asarray(self._typical_rival(), t.dtype)
+        # The integrand is no wider than N(0, 1).
+        centre, reach = frozen(centre), math.sqrt(2 * depth)
+        start = xp.maximum(-reach, -4 - centre) if self.side == "both" else xp.full_like(t, -reach)
+        stop = xp.full_like(t, reach + 1) + xp.asarray(self._typical_rival(), t.dtype)
         for _ in range(2):
-            u, step = grid(start, stop, 16)
-            heights = lax.stop_gradient(jax.vmap(log_integrand)(u))
+            u, step = grid(start, stop, _COARSE_NODES)
+            heights = frozen(log_integrand(u))
             matters = heights >= heights.max(0, keepdims=True) - depth
-            start = jnp.maximum(start, jnp.where(matters, u, jnp.inf).min(0) - step)
-            stop = jnp.minimum(stop, jnp.where(matters, u, -jnp.inf).max(0) + step)
-        u, step = grid(start, stop, by_precision(t, 96, 48))
-        heights = jax.vmap(log_integrand)(u)
-        is_zero = heights == -jnp.inf
-        log_sum = log_total(jnp.where(is_zero, 0, heights), (~is_zero).astype(t.dtype))
-        return log_sum + jnp.log(step) - normal.LOG_SQRT_2PI
+            start = xp.maximum(start, xp.where(matters, u, np.inf).min(0) - step)
+            stop = xp.minimum(stop, xp.where(matters, u, -np.inf).max(0) + step)
+        u, step = grid(start, stop, by_precision(t, _FINE_NODES, _FINE_NODES // 2))
+        heights = log_integrand(u)
+        is_zero = heights == -np.inf
+        log_sum = log_total(xp.where(is_zero, 0, heights), (~is_zero).astype(t.dtype))
+        return log_sum + xp.log(step) - normal.LOG_SQRT_2PI

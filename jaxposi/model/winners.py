@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxposi.model.covariates import Categories, as_columns
-from jaxposi.model.rules import Above
+from jaxposi.model.rules import Above, is_usable
 from jaxposi.numerics.precision import (
     Array,
     array_module,
@@ -38,7 +38,7 @@ def winners(b: Any, se: Any = 1.0, groups: Any = None, top: int = 1) -> Above:
     check_top(top)
     shape, xp = broadcast_shape(b=b, se=se, groups=codes), array_module((b, se, codes))
     b, se, codes = (xp.broadcast_to(each, shape).ravel() for each in (b, se, codes))
-    is_good = (abs(b) < np.inf) & (se > 0) & (se < np.inf) & (codes == codes)
+    is_good = is_usable(se, b=b) & (codes == codes)
     codes, score = xp.where(codes == codes, codes, 0), xp.where(is_good, b, -np.inf)
     order = xp.lexsort([-score, codes])
     first, end = (xp.searchsorted(codes[order], codes, side=side) for side in ("left", "right"))

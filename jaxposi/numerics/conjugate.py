@@ -1,20 +1,12 @@
-"""The posterior under a mixture of normals, in NumPy, for callers that would only wait for a compiler."""
+"""The posterior of t under a mixture of normals, for z ~ N(t, 1)."""
 
-import numpy as np
-
+from jaxposi.numerics.elementary import rsqrt
+from jaxposi.numerics.moments import Moments
 from jaxposi.numerics.precision import Array
 
 
-def mixture_posterior(
-    z: Array, log_weights: Array, locs: Array, variances: Array
-) -> tuple[Array, Array, Array]:
-    """For z ~ N(t, 1): its log density less the normal's constant, and the mean and variance of t.
-
-    The components of t's prior lie along the first axis.
-    """
-    terms = log_weights - ((z - locs) ** 2 / (1 + variances) + np.log1p(variances)) / 2
-    top, kept = terms.max(0), variances / (1 + variances)
-    masses, means = np.exp(terms - top), locs + kept * (z - locs)
-    mass = masses.sum(0)
-    mean = (masses * means).sum(0) / mass
-    return top + np.log(mass), mean, (masses * (kept + (means - mean) ** 2)).sum(0) / mass
+def conjugate_parts(z: Array, weight: Array, loc: Array, scale: Array) -> Moments:
+    """The moments of `weight * N(t; loc, scale²) * exp(-(z - t)² / 2)`, for each component."""
+    inverse_sd = rsqrt(1 + scale**2)
+    residual, sd = (z - loc) * inverse_sd, scale * inverse_sd
+    return Moments(-residual * residual / 2, weight * inverse_sd, loc + scale * sd * residual, sd * sd)

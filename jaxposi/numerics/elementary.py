@@ -31,6 +31,10 @@ def log(x: Array) -> Array:
     return _log(x) if uses_jax(x) else np.log(x)
 
 
+def rsqrt(x: Array) -> Array:
+    return lax.rsqrt(x) if uses_jax(x) else 1 / np.sqrt(x)
+
+
 @jax.custom_jvp
 def _exp(x: Array) -> Array:
     """`exp(x)` for x ≤ 700, to a relative error of `1e-16 * (|x| + 60)`."""

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.numerics.elementary import exp, log
-from jaxposi.numerics.precision import Array, by_precision, uses_jax
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, uses_jax
 
 
 class Moments(NamedTuple):
@@ -21,7 +20,7 @@ class Moments(NamedTuple):
 
     @property
     def log_mass(self) -> Array:
-        return self.exponent + jnp.log(self.factor)
+        return self.exponent + array_module(self.factor).log(self.factor)
 
 
 def divide_or_zero(numerator: Array, denominator: Array) -> Array:
@@ -44,17 +43,21 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 
 
 def _add_up(parts: Array) -> Array:
-    """Sum the leading axis. Written out, a short sum fuses with its inputs and is ten times as fast."""
-    return sum(parts[1:], parts[0]) if len(parts) <= 32 else parts.sum(0)
+    """Sum the leading axis. XLA fuses a short sum with its inputs only if it is written out."""
+    return sum(parts[1:], parts[0]) if uses_jax(parts) and len(parts) <= 32 else parts.sum(0)
+
+
+def zero_with_slope(x: Array) -> Array:
+    """`x - stop_gradient(x)`, which a fused multiply-add would not cancel exactly."""
+    return _zero(x) if uses_jax(x) else np.zeros_like(x)
 
 
 @jax.custom_jvp
-def zero_with_slope(x: Array) -> Array:
-    """`x - stop_gradient(x)`, which a fused multiply-add would not cancel exactly."""
+def _zero(x: Array) -> Array:
     return jnp.zeros_like(x)
 
 
-zero_with_slope.defjvp(lambda primals, tangents: (zero_with_slope(*primals), tangents[0]))
+_zero.defjvp(lambda primals, tangents: (_zero(*primals), tangents[0]))
 
 
 def relative_to(exponent: Array, top: Array) -> Array:
@@ -65,23 +68,22 @@ def relative_to(exponent: Array, top: Array) -> Array:
     empty parts, which may lie above the top and still count in a derivative.
     """
     difference = exponent - top
-    is_noise = jnp.abs(difference) <= 2 * jnp.finfo(top.dtype).eps * jnp.abs(top)
-    difference = jnp.where(is_noise, zero_with_slope(exponent), difference)
-    return exp(jnp.minimum(difference, by_precision(top, 300.0, 40.0)))
+    xp = array_module(difference)
+    if xp is jnp:
+        is_noise = abs(difference) <= 2 * np.finfo(top.dtype).eps * abs(top)
+        difference = jnp.where(is_noise, zero_with_slope(exponent), difference)
+    return exp(xp.minimum(difference, by_precision(top, 300.0, 40.0)))
 
 
 def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
     """One exponent for all the parts along the leading axis, and their factors on that scale."""
-    lowest = jnp.finfo(exponent.dtype).min
-    top = lax.stop_gradient(jnp.where(factor == 0, lowest, jnp.maximum(exponent, lowest))).max(0)
+    xp, lowest = array_module((exponent, factor)), np.finfo(exponent.dtype).min
+    top = frozen(xp.where(factor == 0, lowest, xp.maximum(exponent, lowest))).max(0)
     return top, factor * relative_to(exponent, top)
 
 
 def log_total(exponent: Array, factor: Array) -> Array:
     """The log of the summed masses along the leading axis."""
-    if not uses_jax((exponent, factor)):
-        exponent = np.where(factor == 0, np.finfo(float).min, exponent)
-        return (top := exponent.max(0)) + np.log((factor * np.exp(exponent - top)).sum(0))
     top, masses = common_scale(exponent, factor)
     return top + log(_add_up(masses))
 

@@ -14,7 +14,6 @@ from numpy.polynomial import chebyshev
 from scipy.special import erf, erfc, erfcx, log_ndtr, ndtr, ndtri
 
 from jaxposi.numerics.elementary import exp, log, polynomial
-from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array, array_module, by_precision, uses_jax, where
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -75,8 +74,8 @@ def log_central(x: Array) -> Array:
 
 def log_one_less(log_probability: Array) -> Array:
     """`log(1 - p)` from `log p`."""
-    is_certain = log_probability >= 0
-    return jnp.where(is_certain, -jnp.inf, jnp.log(-jnp.expm1(jnp.where(is_certain, -1, log_probability))))
+    xp, is_certain = array_module(log_probability), log_probability >= 0
+    return xp.where(is_certain, -np.inf, xp.log(-xp.expm1(xp.where(is_certain, -1, log_probability))))
 
 
 def normal_score(probability: Array) -> Array:
@@ -87,7 +86,7 @@ def normal_score(probability: Array) -> Array:
 
 
 def far_away(like: Array) -> float:
-    """The stand-in for an infinite bound. Its square does not overflow."""
+    """The number that is used for an infinite bound. Its square does not overflow."""
     return by_precision(like, 1e150, 1e18)
 
 
@@ -123,31 +122,6 @@ def region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Arr
     # The two tails of a very short interval cancel, so there the trapezoid rule takes over.
     short = inside & (half * (offset + 1) < by_precision(near, 5e-6, 5e-3))
     return where(short, half * (1 + ratio) * (2 * math.pi) ** -0.5, factor)
-
-
-@jax.custom_jvp
-def inverse_region_factor(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:
-    """`1 / region_factor`, with a derivative in closed form for the nodes of an integral.
-
-    That takes a third of the time. Its error grows with the distance to the bound, which is harmless
-    only because an integrand that reaches so far is as wide.
-    """
-    return 1 / region_factor(mean, lower, upper, inside)
-
-
-@functools.partial(inverse_region_factor.defjvp, symbolic_zeros=True)
-def _inverse_region_factor_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    inverse, (_, lower, upper, inside) = inverse_region_factor(*primals), primals
-    (near, far), (of_near, of_far) = jvp_of_moving(_near_and_far, primals[:3], tangents[:3])
-    fall = (upper - lower) * (far - near) / 2
-    is_slight = fall < by_precision(near, 1e-5, 5e-3)
-    slight = jnp.where(is_slight, fall, 0)
-    # The density at the far bound is this much less than at the near one.
-    drop = jnp.where(is_slight, slight * (1 - slight / 2), 1 - exp(-fall))
-    holds_mean = (near > 0) == inside
-    density = jnp.where(holds_mean, exp(-near * near / 2), 1) * jnp.where(inside, inverse, -inverse)
-    of_log = density * (of_near + of_far - drop * of_far) * (2 * math.pi) ** -0.5
-    return inverse, -inverse * (of_log + jnp.where(holds_mean, 0, near * of_near))
 
 
 def log_region(mean: Array, lower: Array, upper: Array, inside: Array) -> Array:

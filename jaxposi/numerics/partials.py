@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, is_on_cpu, uses_jax
 
 
 def moving(tangents: Any) -> list[Array]:
@@ -107,13 +107,17 @@ def chain_rule(partials: Array, tangents: tuple[Any, Any]) -> Array:
     return sum(terms[1:], terms[0])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def through_partials(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> Any:
     """`function(rows, shared)`, whose derivative costs the same along any number of directions."""
+    return _through_partials(function, rows, shared) if uses_jax((rows, shared)) else function(rows, shared)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _through_partials(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> Any:
     return function(rows, shared)
 
 
-@functools.partial(through_partials.defjvp, symbolic_zeros=True)
+@functools.partial(_through_partials.defjvp, symbolic_zeros=True)
 def _through_partials_jvp(
     function: Callable[[Any, Any], Any], primals: Any, tangents: Any
 ) -> tuple[Any, Any]:
@@ -122,7 +126,10 @@ def _through_partials_jvp(
         # Rows alone have few directions to begin with, so there is nothing to gain.
         return jvp_of_moving(function, primals, tangents)
     along, directions = push_forward(lambda rows, shared, _: function(rows, shared), counts, primals)
-    # One direction at a time: side by side, they would overflow the cache and take twice as long.
-    repeated, partials = lax.map(along, directions)
-    results = jax.tree.map(lambda leaf: leaf[0], repeated)
+    if is_on_cpu():
+        # Side by side, the directions would overflow the cache.
+        repeated, partials = lax.map(along, directions)
+        results = jax.tree.map(lambda leaf: leaf[0], repeated)
+    else:
+        results, partials = jax.vmap(along, out_axes=(None, 0))(directions)
     return results, jax.tree.map(lambda own: chain_rule(own, tangents), partials)

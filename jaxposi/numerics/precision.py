@@ -123,6 +123,13 @@ def product(left: Array, right: Array) -> Array:
     return left @ right
 
 
+def contract(weights: Array, values: Array) -> Array:
+    """The same, of the last axis of `weights` with the first of `values`."""
+    if uses_jax((weights, values)):
+        return jnp.tensordot(weights, values, 1, precision=jax.lax.Precision.HIGHEST)
+    return (weights @ values.reshape(len(values), -1)).reshape(*weights.shape[:-1], *values.shape[1:])
+
+
 @standard_promotion()
 def working_dtype(tree: Any) -> np.dtype:
     """The widest float type among the JAX leaves, at least float32; JAX's default if none is a float."""
@@ -132,7 +139,7 @@ def working_dtype(tree: Any) -> np.dtype:
 
 def by_precision(like: Array, double: Any, single: Any) -> Any:
     """One of two settings, by the precision of `like`."""
-    return double if like.dtype == jnp.float64 else single
+    return double if like.dtype == np.float64 else single
 
 
 def is_known_true(condition: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -20,6 +20,15 @@ def is_readable(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic)
 
 
+def calls_jax(tree: Any) -> bool:
+    """Whether any part of the tree has methods that NumPy alone cannot run."""
+
+    def is_marked(node: Any) -> bool:
+        return isinstance(node, Pytree) and node.calls_jax
+
+    return any(map(is_marked, jax.tree.leaves(tree, is_leaf=is_marked)))
+
+
 def _show(value: Any) -> str:
     if not is_readable(value) or (isinstance(value, jax.Array) and value.size > 1000):
         return repr(value)
@@ -35,7 +44,12 @@ class Pytree:
     `__post_init__` and the checks in it.
     """
 
+    # Whether its methods may call JAX even on NumPy input. Any class from outside the library may.
+    calls_jax: ClassVar[bool] = False
+
     def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith("jaxposi."):
+            cls.calls_jax = True
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         leaves = [field.name for field in fields if field.name not in fixed]

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from numpy.polynomial import legendre
 
-from jaxposi.numerics.precision import Array, array_module
+from jaxposi.numerics.loops import while_loop
+from jaxposi.numerics.precision import Array, array_module, constant, contract, frozen
 
 MAX_PANELS = 600
 
@@ -23,20 +22,24 @@ def _rule(points: int) -> tuple[np.ndarray, np.ndarray]:
 
 def panel_nodes(lower: Array, upper: Array, points: int) -> Array:
     """The nodes of each panel, along a new leading axis."""
-    nodes = jnp.asarray(_rule(points)[0], lower.dtype).reshape(-1, *[1] * lower.ndim)
+    nodes = constant(_rule(points)[0], lower).reshape(-1, *[1] * lower.ndim)
     return (lower + upper) / 2 + (upper - lower) / 2 * nodes
+
+
+def panel_weights(lower: Array, upper: Array, points: int) -> Array:
+    """The weights that go with `panel_nodes`."""
+    return (upper - lower) / 2 * constant(_rule(points)[1][0], lower).reshape(-1, *[1] * lower.ndim)
 
 
 def panel_sums(values: Array) -> tuple[Array, Array, Array, Array]:
     """The integrals of f, xf and x²f over [-1, 1], and the size of f's two highest Legendre terms."""
-    matrix = jnp.asarray(_rule(len(values))[1], values.dtype)
-    sums = jnp.tensordot(matrix, values, 1, precision=lax.Precision.HIGHEST)
-    return sums[0], sums[1], sums[2], lax.stop_gradient(jnp.abs(sums[3]) + jnp.abs(sums[4]))
+    sums = contract(constant(_rule(len(values))[1], values), values)
+    return sums[0], sums[1], sums[2], frozen(abs(sums[3]) + abs(sums[4]))
 
 
 def analytic_error(roughness: Array, mass: Array) -> Array:
     """A panel's error when the integrand is analytic: Gauss's rule has twice the order of its terms."""
-    return jnp.where(roughness < mass, roughness * (roughness / mass), roughness)
+    return array_module(roughness).where(roughness < mass, roughness * (roughness / mass), roughness)
 
 
 def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float = 1.95) -> Array:
@@ -79,27 +82,29 @@ def march(
         The sum, and whether each row reached its end.
     """
 
+    xp = array_module(lower)
+
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         total, left, share, count = state
-        start = lax.stop_gradient(left)
-        edge = lax.stop_gradient(next_edge(total, start))
-        shortest = start + 16 * jnp.finfo(left.dtype).eps * jnp.abs(start)
-        right = jnp.maximum(jnp.where(share < 1, start + share * (edge - start), edge), shortest)
+        start = frozen(left)
+        edge = frozen(next_edge(total, start))
+        shortest = start + 16 * np.finfo(left.dtype).eps * abs(start)
+        right = xp.maximum(xp.where(share < 1, start + share * (edge - start), edge), shortest)
         forced = (right == shortest) | ~(left < upper)
-        right = jnp.where(right < upper, right, upper)
+        right = xp.where(right < upper, right, upper)
         total, strain = add_panel(total, left, right, forced)
         if strain is None:
             return total, right, share, count + 1
         # The next panel takes a share of the widest allowed, steered by how close this one came.
-        refused, taken = strain > 1, lax.stop_gradient(right - left) / (edge - start)
-        grown = jnp.minimum(share * jnp.where(strain < 1e-4, 2.5, 1), 1)
-        share = jnp.where(refused, taken * jnp.where(strain > 1e3, 0.35, 0.7), grown)
-        left = jnp.where(refused, left, right)
-        return total, left if is_spent is None else jnp.where(is_spent(total), upper, left), share, count + 1
+        refused, taken = strain > 1, frozen(right - left) / (edge - start)
+        grown = xp.minimum(share * xp.where(strain < 1e-4, 2.5, 1), 1)
+        share = xp.where(refused, taken * xp.where(strain > 1e3, 0.35, 0.7), grown)
+        left = xp.where(refused, left, right)
+        return total, left if is_spent is None else xp.where(is_spent(total), upper, left), share, count + 1
 
-    total, left, _, _ = lax.while_loop(
+    total, left, _, _ = while_loop(
         lambda state: (state[1] < upper).any() & (state[3] < MAX_PANELS),
         step,
-        (total, lower, jnp.ones_like(lower), 0),
+        (total, lower, xp.ones_like(lower), 0),
     )
     return total, ~(left < upper)

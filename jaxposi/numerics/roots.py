@@ -6,25 +6,36 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from jaxposi.numerics.loops import while_loop
 from jaxposi.numerics.partials import jvp_of_moving
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, uses_jax
 
 MAX_STEPS = 200
 
 
 def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
-    """An elementwise function, returning its slope too."""
-    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+    """An elementwise function, returning its slope too.
+
+    On NumPy the slope is a forward difference. That can steer Newton's method, but has only seven digits.
+    """
+
+    def both(x: Array) -> tuple[Array, Array]:
+        if uses_jax(x):
+            return jax.jvp(function, (x,), (jnp.ones_like(x),))
+        value, ahead = function(x), x + 1e-7 * (1 + abs(x))
+        return value, (function(ahead) - value) / (ahead - x)
+
+    return both
 
 
 def find_root(
     function: Callable[[Array], tuple[Array, Array]],
     start: Array,
     scale: Array,
-    lower: Array = -jnp.inf,
-    upper: Array = jnp.inf,
+    lower: Array = -np.inf,
+    upper: Array = np.inf,
     jumps: Array | None = None,
 ) -> Array:
     """Where each element of `function` crosses zero from below, by safeguarded Newton steps.
@@ -41,66 +52,75 @@ def find_root(
     Returns:
         The roots; NaN where the function is NaN or no root was found.
     """
+    xp = array_module(start)
     search = [
-        jnp.broadcast_to(value, start.shape).astype(start.dtype) for value in (start, scale, lower, upper)
+        xp.broadcast_to(value, start.shape).astype(start.dtype) for value in (start, scale, lower, upper)
     ]
     stops = None
     if jumps is not None:
-        margin = _rounding(start) * jnp.abs(jumps) + 1e-30
-        stops = jnp.concatenate([jumps - margin, jumps + margin])
-    # Tracing turns what the function closes over into arguments, which a derivative rule can see.
-    traced = jax.make_jaxpr(function)(start)
-    root = _root(traced.jaxpr, list(traced.consts), lax.stop_gradient((*search, stops)))
+        margin = _rounding(start) * abs(jumps) + 1e-30
+        stops = xp.concatenate([jumps - margin, jumps + margin])
+    if uses_jax(start):
+        # Tracing turns what the function closes over into arguments, which a derivative rule can see.
+        traced = jax.make_jaxpr(function)(start)
+        root = _root(traced.jaxpr, list(traced.consts), frozen((*search, stops)))
+    else:
+        root = _newton(function, (*search, stops))
     if jumps is None:
         return root
-    on_jump = jnp.abs(root - jumps) <= 4 * margin
+    on_jump = abs(root - jumps) <= 4 * margin
     count = on_jump.sum(0).astype(root.dtype)
-    return jnp.where(count > 0, jnp.where(on_jump, jumps, 0).sum(0) / jnp.maximum(count, 1), root)
+    return xp.where(count > 0, xp.where(on_jump, jumps, 0).sum(0) / xp.maximum(count, 1), root)
 
 
 def _rounding(like: Array) -> float:
-    return 4 * float(jnp.finfo(like.dtype).eps)
+    return 4 * float(np.finfo(like.dtype).eps)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Array:
+def _newton(function: Callable[[Array], Any], search: tuple[Array, ...]) -> Array:
+    xp = array_module(search)
     start, scale, lower, upper, stops = search
     tolerance, rounding = by_precision(start, 1e-11, 1e-5), _rounding(start)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, low, high, reach, last, done, count = state
-        value, slope = jax.core.eval_jaxpr(jaxpr, parameters, x)
+        value, slope = function(x)
         rising = value < 0
-        low, high = jnp.where(rising, x, low), jnp.where(rising, high, x)
-        newton = jnp.where(slope > 0, jnp.abs(value / slope), jnp.inf)
-        newton = jnp.where(value == 0, 0, jnp.where(jnp.isnan(newton), jnp.inf, newton))
+        low, high = xp.where(rising, x, low), xp.where(rising, high, x)
+        newton = xp.where(slope > 0, abs(value / slope), np.inf)
+        newton = xp.where(value == 0, 0, xp.where(xp.isnan(newton), np.inf, newton))
         # A tiny step is no proof of a root on a steep flank, unless the steps are also shrinking.
-        small = tolerance * scale + rounding * jnp.abs(x)
-        converged = (newton <= small) & (newton <= last / 2) | (newton <= rounding * jnp.abs(x))
+        small = tolerance * scale + rounding * abs(x)
+        converged = (newton <= small) & (newton <= last / 2) | (newton <= rounding * abs(x))
         # Once steps shrink quadratically, the next need not be taken. A narrow spike can feign that,
         # so this step must itself be within the promised accuracy.
         is_near = (newton <= by_precision(x, 1e-7, 1e-5) * scale) & (last <= scale)
         converged |= is_near & (newton * (newton / last) ** 2 <= small / 10)
-        collapsed = high - low <= 4 * rounding * jnp.abs(x) + 4e-30
+        collapsed = high - low <= 4 * rounding * abs(x) + 4e-30
 
         width = high - low
-        stalled = (newton >= width) | jnp.isfinite(width) & (newton > 0.7 * last) & (count % 2 == 1)
-        length = jnp.minimum(jnp.where(stalled & ~converged, width / 2, newton), reach)
-        following = jnp.where(rising, x + length, x - length)
+        stalled = (newton >= width) | xp.isfinite(width) & (newton > 0.7 * last) & (count % 2 == 1)
+        length = xp.minimum(xp.where(stalled & ~converged, width / 2, newton), reach)
+        following = xp.where(rising, x + length, x - length)
         if stops is not None:
-            following = jnp.where(
+            following = xp.where(
                 rising,
-                jnp.minimum(following, jnp.where(stops > x, stops, jnp.inf).min(0)),
-                jnp.maximum(following, jnp.where(stops < x, stops, -jnp.inf).max(0)),
+                xp.minimum(following, xp.where(stops > x, stops, np.inf).min(0)),
+                xp.maximum(following, xp.where(stops < x, stops, -np.inf).max(0)),
             )
-        following = jnp.where(jnp.isnan(value), jnp.nan, jnp.where(collapsed, x, following))
-        reach = jnp.where(length == reach, 4 * reach, reach)
-        finished = done | converged | collapsed | jnp.isnan(following)
-        return jnp.where(done, x, following), low, high, reach, newton, finished, count + 1
+        following = xp.where(xp.isnan(value), np.nan, xp.where(collapsed, x, following))
+        reach = xp.where(length == reach, 4 * reach, reach)
+        finished = done | converged | collapsed | xp.isnan(following)
+        return xp.where(done, x, following), low, high, reach, newton, finished, count + 1
 
-    state = (start, lower, upper, scale, jnp.full_like(start, jnp.inf), jnp.zeros(start.shape, bool), 0)
-    x, *_, done, _ = lax.while_loop(lambda state: ~state[-2].all() & (state[-1] < MAX_STEPS), step, state)
-    return jnp.where(done, x, jnp.nan)
+    state = (start, lower, upper, scale, xp.full_like(start, np.inf), xp.zeros(start.shape, bool), 0)
+    x, *_, done, _ = while_loop(lambda state: ~state[-2].all() & (state[-1] < MAX_STEPS), step, state)
+    return xp.where(done, x, np.nan)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Array:
+    return _newton(functools.partial(jax.core.eval_jaxpr, jaxpr, parameters), search)
 
 
 @functools.partial(_root.defjvp, symbolic_zeros=True)

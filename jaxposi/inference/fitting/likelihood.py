@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxposi.inference.fitting.shortfall import admitting_bounds, is_far_short
 from jaxposi.inference.kernel.acceptance import RegionMass, log_region_mass
@@ -42,11 +43,12 @@ class _LogMarginal(Summary):
         return log_region_mass(posterior.prior, lower, upper, rule.inside, posterior.se)
 
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
-        z = jnp.broadcast_to(rows.b / rows.se, values.shape)
+        xp = array_module(values)
+        z = xp.broadcast_to(rows.b / rows.se, values.shape)
         if rows.rule is not None:
             shortfall = admitting_bounds(z, *rows.bounds(z), rows.rule.inside)[2]
-            values = jnp.where(is_far_short(shortfall, z), -jnp.inf, values)
-        return jnp.where(rows.is_usable(), values - jnp.log(rows.se), 0)
+            values = xp.where(is_far_short(shortfall, z), -np.inf, values)
+        return xp.where(rows.is_usable(), values - xp.log(rows.se), 0)
 
     def tolerance(self, values: Array, rows: Row) -> Array:
         return by_precision(values, 1e-9, 1e-5) * (1 + jnp.abs(values))
@@ -56,11 +58,10 @@ class _Reweighted(RowJob):
     """From `log m(b)` and `log Pr(S)` to the term of a row that a weighted rule has passed."""
 
     def core(self, rows: tuple[Row, Array, Array], shared: Any) -> Array:
+        xp = array_module(rows)
         row, log_marginal, log_selected = rows
         assert row.rule is not None
-        return jnp.where(
-            row.is_usable(), log_marginal + row.rule.log_weight(row.b / row.se) - log_selected, 0
-        )
+        return xp.where(row.is_usable(), log_marginal + row.rule.log_weight(row.b / row.se) - log_selected, 0)
 
 
 @standard_promotion()

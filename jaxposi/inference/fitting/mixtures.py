@@ -13,7 +13,8 @@ from jaxposi.inference.fitting.cautious import cautious_fit
 from jaxposi.inference.fitting.cells import Cells
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.model.families import Draws, NormalMixture
-from jaxposi.numerics.conjugate import mixture_posterior
+from jaxposi.numerics.conjugate import conjugate_parts
+from jaxposi.numerics.moments import mix
 
 # The most weight that a single normal may take from the mixture, and the log odds that it starts with.
 _MOST_NORMAL_SHARE, _NORMAL_LOG_ODDS = 0.9, 1.5
@@ -43,9 +44,9 @@ class Mixture(NamedTuple):
         """Each cell's log marginal density, and its posterior mean and sd in standard errors."""
         se = np.exp(cells.log_se) * se_factor
         z, locs = cells.z / se_factor, self.locs[:, None] / se
-        variances = (self.scales[:, None] * se ** (self.powers[:, None] - 1)) ** 2
-        log_density, mean, var = mixture_posterior(z, np.log(self.weights + 1e-300)[:, None], locs, variances)
-        return log_density, mean, np.sqrt(var)
+        scales = self.scales[:, None] * se ** (self.powers[:, None] - 1)
+        whole = mix(conjugate_parts(z, self.weights[:, None] + 1e-300, locs, scales))
+        return whole.log_mass, whole.mean, np.sqrt(whole.var)
 
     def as_prior(
         self, draws: list["Mixture"], *, on_z: bool, has_se: bool, radius: float, is_moved: bool = False

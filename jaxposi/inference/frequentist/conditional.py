@@ -32,8 +32,9 @@ class _Conditional(Summary):
     integrator: None = None
     is_single: bool = False  # whether the call is in float32
 
-    # A row's cost, understated so that an interpolant is built only where it repays its compilation.
-    nanoseconds = 1000.0
+    # A row's work, understated so that an interpolant waits until it repays its compilation.
+    evaluations = 80
+    calls_jax = True
     is_smooth = True
 
     def solve(self, z: Array, alpha: Array, row: Row) -> Any:
@@ -51,9 +52,12 @@ class _Conditional(Summary):
     def accepts(self, shared: Any) -> Array:
         return True
 
-    def cost(self, shared: Any) -> float:
+    def work(self, rows: Row, shared: Any) -> int:
+        return self.evaluations
+
+    def is_interpolated(self) -> bool:
         # In float32 an interpolant overlooks small kinks, and its slopes beside them are wrong.
-        return 0.0 if self.is_single and not self.is_smooth else self.nanoseconds
+        return self.is_smooth or not self.is_single
 
     def fanout(self, shared: Any) -> int:
         return 16
@@ -85,7 +89,7 @@ def _ordered(z: Array, sign: Array, low: Array, high: Array) -> tuple[Array, Arr
 
 
 class _Mle(_Conditional):
-    nanoseconds = 500.0
+    evaluations = 40
 
     def solve(self, z: Array, alpha: Array, row: Row) -> Array:
         truncation, sign, at_end = _truncation(z, row)

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.inference.kernel.tilts import RuleTilt, Tilt
 from jaxposi.model.priors import Prior
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.elementary import rsqrt
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 from jaxposi.numerics.quadrature import width_near_pole
 
 
@@ -55,66 +54,70 @@ class Integrand(NamedTuple):
 
     def widest(self, t: Array) -> Array:
         """The widest panel from t that the known features of the integrand allow."""
+        xp = array_module(t)
         reach = 1.02 * (2 * self.depth) ** 0.5
-        width = self.tilt.widest(t, reach * self.scale * lax.rsqrt(self.curvature + self.scale**2))
+        width = self.tilt.widest(t, reach * self.scale * rsqrt(self.curvature + self.scale**2))
         if self.is_log_concave:
-            return jnp.minimum(width, reach * self.scale * lax.rsqrt(self.curvature))
+            return xp.minimum(width, reach * self.scale * rsqrt(self.curvature))
         for centre in (0, self.lower, self.upper) if self.prior.smoothness == "unknown" else (0,):
-            width = jnp.fmin(width, width_near_pole(t, centre, 1.5 * self.scale, ellipse=2.4))
+            width = xp.fmin(width, width_near_pole(t, centre, 1.5 * self.scale, ellipse=2.4))
         return width
 
     def window(self) -> Window:
-        lower, upper, peak, is_cut_short = lax.stop_gradient(self)._find_window()
+        xp = array_module(self.tilt)
+        lower, upper, peak, is_cut_short = frozen(self)._find_window()
         is_empty = ~(self.lower < self.upper)
-        lower = jnp.where(lower <= self.lower, self.lower, lower)
-        upper = jnp.where(upper >= self.upper, self.upper, upper)
-        lower, upper, peak = (jnp.where(is_empty, 0, place) for place in (lower, upper, peak))
+        lower = xp.where(lower <= self.lower, self.lower, lower)
+        upper = xp.where(upper >= self.upper, self.upper, upper)
+        lower, upper, peak = (xp.where(is_empty, 0, place) for place in (lower, upper, peak))
         return Window(lower, upper, peak, is_cut_short & ~is_empty)
 
     def _find_window(self) -> tuple[Array, Array, Array, Array]:
+        xp = array_module(self.tilt)
         far = by_precision(self.scale, 1e40, 1e12)
         if isinstance(self.tilt, RuleTilt):
             return self._search_window(self.tilt.marks(), far)
         zones = self.tilt.zones()
         target = zones.target + self.slope / self.scale
         curvature = zones.curvature + self.curvature / self.scale**2
-        left, right = (jnp.clip(jnp.clip(edge, -far, far), self.lower, self.upper) for edge in zones[:2])
+        left, right = (xp.clip(xp.clip(edge, -far, far), self.lower, self.upper) for edge in zones[:2])
 
         # The envelope is concave, so its mode is in the last zone that rises at its start.
-        vertices = jnp.clip(jnp.where(target == 0, 0, target / curvature), left, right)
-        mode = jnp.where(vertices > left, vertices, left[0]).max(0)
+        vertices = xp.clip(xp.where(target == 0, 0, target / curvature), left, right)
+        mode = xp.where(vertices > left, vertices, left[0]).max(0)
         peak, depth = (mode, self.depth) if self.is_log_concave else self._probe(mode, left[0], right[-1])
 
         # From the point of each zone nearest the mode, solve a quadratic for the remaining fall.
-        nearest = jnp.clip(mode, left, right)
+        nearest = xp.clip(mode, left, right)
         remaining = depth + self._quadratic_change(mode, nearest) + self.tilt.envelope_change(mode, nearest)
-        steepness = jnp.abs(target - curvature * nearest)
-        reach = 2 * remaining / (steepness + jnp.sqrt(steepness**2 + 2 * curvature * jnp.abs(remaining)))
-        lower = jnp.where(remaining > 0, jnp.maximum(nearest - reach, left), mode).min(0)
-        upper = jnp.where(remaining > 0, jnp.minimum(nearest + reach, right), mode).max(0)
+        steepness = abs(target - curvature * nearest)
+        reach = 2 * remaining / (steepness + xp.sqrt(steepness**2 + 2 * curvature * abs(remaining)))
+        lower = xp.where(remaining > 0, xp.maximum(nearest - reach, left), mode).min(0)
+        upper = xp.where(remaining > 0, xp.minimum(nearest + reach, right), mode).max(0)
         return lower, upper, peak, (lower <= -far) | (upper >= far)
 
     def _search_window(self, marks: list[Array], far: float) -> tuple[Array, Array, Array, Array]:
         """For a tilt with no envelope: the span of the high points on ladders about each known feature."""
-        ladder = jnp.asarray(np.sinh(np.linspace(-12, 12, 25)), self.scale.dtype)[:, None]
+        xp = array_module(self.tilt)
+        ladder = xp.asarray(np.sinh(np.linspace(-12, 12, 25)), self.scale.dtype)[:, None]
         # A normal piece and a normal likelihood would peak at this share of the way to the mark.
         share = self.scale**2 / (self.scale**2 + self.curvature)
-        probes = jnp.concatenate(
-            [ladder * self.scale, *(ladder + mark for mark in marks), jnp.stack(marks) * share]
+        probes = xp.concatenate(
+            [ladder * self.scale, *(ladder + mark for mark in marks), xp.stack(marks) * share]
         )
-        inset = 1e-3 * jnp.minimum(jnp.minimum(self.scale, 1), self.upper - self.lower)
-        probes = jnp.clip(probes, self.lower + inset, self.upper - inset)
+        inset = 1e-3 * xp.minimum(xp.minimum(self.scale, 1), self.upper - self.lower)
+        probes = xp.clip(probes, self.lower + inset, self.upper - inset)
         heights = self.prior.log_shape(probes / self.scale) + self.tilt.envelope(probes)
-        heights = jnp.where(jnp.isnan(heights), -jnp.inf, heights)
-        peak = jnp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
+        heights = xp.where(xp.isnan(heights), -np.inf, heights)
+        peak = xp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
         # A far point counts for its share of the variance.
-        leverage = 3 * jnp.log1p(jnp.abs(probes - peak) / jnp.minimum(self.scale, 1))
+        leverage = 3 * xp.log1p(abs(probes - peak) / xp.minimum(self.scale, 1))
         matters = heights + leverage >= heights.max(0) - self.depth
-        first, last = jnp.where(matters, probes, far).min(0), jnp.where(matters, probes, -far).max(0)
-        lower = jnp.maximum(jnp.where(probes < first, probes, -far).max(0), self.lower)
-        upper = jnp.minimum(jnp.where(probes > last, probes, far).min(0), self.upper)
-        is_void = heights.max(0) == -jnp.inf
-        lower, upper = jnp.where(is_void, peak, lower), jnp.where(is_void, peak, upper)
+        first, last = xp.where(matters, probes, far).min(0), xp.where(matters, probes, -far).max(0)
+        lower = xp.maximum(xp.where(probes < first, probes, -far).max(0), self.lower)
+        upper = xp.minimum(xp.where(probes > last, probes, far).min(0), self.upper)
+        is_void = heights.max(0) == -np.inf
+        lower, upper = xp.where(is_void, peak, lower), xp.where(is_void, peak, upper)
         return lower, upper, peak, (lower <= -far) | (upper >= far)
 
     def _probe(self, mode: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -122,12 +125,13 @@ class Integrand(NamedTuple):
 
         The prior can lift the integrand by no more than its own highest value, which a few probes find.
         """
+        xp = array_module(mode)
         steps = [0.0] if self.prior.smoothness == "analytic" else np.sinh(np.linspace(-12, 12, 49))
-        probes = jnp.asarray(steps, mode.dtype).reshape(-1, *[1] * mode.ndim) * self.scale
+        probes = xp.asarray(steps, mode.dtype).reshape(-1, *[1] * mode.ndim) * self.scale
         # Probes stay off the ends, where a density may vanish or blow up.
-        inset = 1e-3 * jnp.minimum(jnp.minimum(self.scale, 1), upper - lower)
-        probes = jnp.clip(jnp.concatenate([mode[None], probes + inset]), lower + inset, upper - inset)
-        of_prior = jnp.nan_to_num(self.prior.log_shape(probes / self.scale), nan=-jnp.inf, neginf=-jnp.inf)
+        inset = 1e-3 * xp.minimum(xp.minimum(self.scale, 1), upper - lower)
+        probes = xp.clip(xp.concatenate([mode[None], probes + inset]), lower + inset, upper - inset)
+        of_prior = xp.nan_to_num(self.prior.log_shape(probes / self.scale), nan=-np.inf, neginf=-np.inf)
         heights = of_prior + self.tilt.envelope_change(mode, probes)
-        peak = jnp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
+        peak = xp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
         return peak, self.depth + 7 + of_prior.max(0) - heights.max(0)

@@ -6,16 +6,14 @@ import math
 import numbers
 from typing import ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.inference.kernel.integrand import Integrand, Window
 from jaxposi.inference.kernel.panels import integrate_in_panels
 from jaxposi.inference.kernel.rays import integrate_on_ray
 from jaxposi.inference.kernel.tilts import Likelihood
 from jaxposi.numerics.moments import Moments, mix
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,17 +47,17 @@ class Grid(Integrator):
     node_range: ClassVar[tuple[int, int]] = (5, 1280)
 
     def integrate(self, integrand: Integrand, window: Window) -> Moments:
+        xp = array_module(window.peak)
         points = max(3, math.ceil(self.nodes / 5))
         result = integrate_in_panels(integrand, window, points)
         if integrand.prior.smoothness != "unknown":
             return result
         other = integrate_in_panels(integrand, window, points + points // 2 + 1)
-        tolerance, spread = by_precision(result.mean, 1e-6, 1e-3), jnp.sqrt(result.var)
-        differ = (jnp.abs(other.log_mass - result.log_mass) > tolerance) | (
-            jnp.abs(other.mean - result.mean) + jnp.abs(jnp.sqrt(other.var) - spread)
-            > tolerance * (1 + spread)
+        tolerance, spread = by_precision(result.mean, 1e-6, 1e-3), xp.sqrt(result.var)
+        differ = (abs(other.log_mass - result.log_mass) > tolerance) | (
+            abs(other.mean - result.mean) + abs(xp.sqrt(other.var) - spread) > tolerance * (1 + spread)
         )
-        return other._replace(factor=jnp.where(differ, jnp.nan, other.factor))
+        return other._replace(factor=xp.where(differ, np.nan, other.factor))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,11 +67,12 @@ class RayThenGrid(Grid):
     is_folded: bool = False
 
     def integrate(self, integrand: Integrand, window: Window) -> Moments:
+        xp = array_module(window.peak)
         on_ray, holds = integrate_on_ray(integrand, window, self.is_folded)
         rest = super().integrate(
-            integrand, window._replace(upper=jnp.where(holds, window.lower, window.upper))
+            integrand, window._replace(upper=xp.where(holds, window.lower, window.upper))
         )
-        return Moments(*(jnp.where(holds, *pair) for pair in zip(on_ray, rest, strict=True)))
+        return Moments(*(xp.where(holds, *pair) for pair in zip(on_ray, rest, strict=True)))
 
 
 @functools.cache
@@ -98,20 +97,21 @@ class GaussHermite(Integrator):
     node_range: ClassVar[tuple[int, int]] = (2, 320)
 
     def integrate(self, integrand: Integrand, window: Window) -> Moments:
-        peak, tilt = window.peak, lax.stop_gradient(integrand.tilt)
+        xp = array_module(window.peak)
+        peak, tilt = window.peak, frozen(integrand.tilt)
         centre, height = peak, window.upper - window.lower
         if isinstance(tilt, Likelihood):
-            centre = jnp.where(
-                tilt.inside, jnp.clip(peak, tilt.lower, tilt.upper), (tilt.lower + tilt.upper) / 2
+            centre = xp.where(
+                tilt.inside, xp.clip(peak, tilt.lower, tilt.upper), (tilt.lower + tilt.upper) / 2
             )
-            centre = jnp.clip(centre, window.lower, window.upper)
-            height = jnp.where(tilt.inside, 3.0, jnp.minimum(3.0, 6 / (tilt.upper - tilt.lower)))
-        first, last = (jnp.arcsinh((end - centre) / height) for end in (window.lower, window.upper))
+            centre = xp.clip(centre, window.lower, window.upper)
+            height = xp.where(tilt.inside, 3.0, xp.minimum(3.0, 6 / (tilt.upper - tilt.lower)))
+        first, last = (xp.arcsinh((end - centre) / height) for end in (window.lower, window.upper))
 
         x, weights = _hermite_rule(self.nodes)
         extent = max(math.sqrt(integrand.depth), 0.9 * x[-1])
-        x, weights = (jnp.asarray(v / extent, peak.dtype).reshape(-1, *[1] * peak.ndim) for v in (x, weights))
+        x, weights = (xp.asarray(v / extent, peak.dtype).reshape(-1, *[1] * peak.ndim) for v in (x, weights))
         u = (first + last) / 2 + (last - first) / 2 * x
-        t = centre + height * jnp.sinh(u)
-        masses = weights * (last - first) / 2 * height * jnp.cosh(u) * integrand.tilt.factor(t)
-        return mix(Moments(integrand.exponent_change(peak, t), masses, t - peak, jnp.zeros_like(t)))
+        t = centre + height * xp.sinh(u)
+        masses = weights * (last - first) / 2 * height * xp.cosh(u) * integrand.tilt.factor(t)
+        return mix(Moments(integrand.exponent_change(peak, t), masses, t - peak, xp.zeros_like(t)))

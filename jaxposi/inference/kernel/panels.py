@@ -1,33 +1,33 @@
 """Integrates any integrand with Gauss-Legendre panels, fitted to each row."""
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxposi.inference.kernel.integrand import Integrand, Window
 from jaxposi.inference.kernel.tilts import RuleTilt
 from jaxposi.numerics import quadrature
 from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.moments import Moments, divide_or_zero, mix, relative_to
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Moments:
     # A log-concave integrand has no surprises. For any other, each panel's error is measured.
+    xp = array_module(window.peak)
     trusted, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
-    rounding = jnp.finfo(peak.dtype).eps
+    rounding = np.finfo(peak.dtype).eps
 
     def add_panel(state: tuple[Moments, Array], left: Array, right: Array, forced: Array) -> tuple:
         total, least_log_mass = state
         t = quadrature.panel_nodes(left, right, points)
         exponent, half = integrand.exponent_change(peak, t), (right - left) / 2
         if trusted:
-            top, heights = jnp.zeros_like(half), exp(exponent)
+            top, heights = xp.zeros_like(half), exp(exponent)
         else:
-            exponent = jnp.where(half > 0, exponent, -jnp.inf)
-            top = jnp.maximum(lax.stop_gradient(exponent).max(0), -1e30)
+            exponent = xp.where(half > 0, exponent, -np.inf)
+            top = xp.maximum(frozen(exponent).max(0), -1e30)
             heights = relative_to(exponent, top)
-        mass, first, second, roughness = quadrature.panel_sums(heights * tilt.factor_at_nodes(t))
+        mass, first, second, roughness = quadrature.panel_sums(heights * tilt.factor(t))
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre
         panel = Moments(top, mass * half, (left - peak) + half * (1 + centre), half * half * spread)
@@ -35,32 +35,32 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
             return (_join(total, panel), least_log_mass), None
 
         # Even a refused panel shows how much mass there is at least, which lets slopes far below go.
-        least_log_mass = jnp.fmax(least_log_mass, lax.stop_gradient(panel.log_mass) - 7)
+        least_log_mass = xp.fmax(least_log_mass, frozen(panel.log_mass) - 7)
         if integrand.prior.smoothness == "analytic" and not isinstance(tilt, RuleTilt):
             # This estimate overstates the error some hundred times, as bench.accuracy shows.
             error, tolerance = quadrature.analytic_error(roughness, mass), by_precision(t, 1e-6, 1e-4)
         else:
             error, tolerance = roughness, by_precision(t, 1e-8, 1e-5)
-        known = jnp.fmax(jnp.fmax(total.log_mass, panel.log_mass), least_log_mass)
+        known = xp.fmax(xp.fmax(total.log_mass, panel.log_mass), least_log_mass)
         # A rule's own functions may subtract terms as large as t².
         size = (left + tilt.origin) ** 2 / 10 if isinstance(tilt, RuleTilt) else 0
-        noise = 100 * rounding * mass * (1 + jnp.abs(top) + jnp.abs(left) + size)
-        strain = jnp.where(forced | (roughness < noise), 0, error * half / (tolerance * jnp.exp(known - top)))
-        strain = lax.stop_gradient(jnp.where(jnp.isnan(strain), 0, strain))
-        panel = panel._replace(factor=jnp.where(strain > 1, 0, panel.factor))
-        return (mix(jax.tree.map(lambda *pair: jnp.stack(pair), total, panel)), least_log_mass), strain
+        noise = 100 * rounding * mass * (1 + abs(top) + abs(left) + size)
+        strain = xp.where(forced | (roughness < noise), 0, error * half / (tolerance * xp.exp(known - top)))
+        strain = frozen(xp.where(xp.isnan(strain), 0, strain))
+        panel = panel._replace(factor=xp.where(strain > 1, 0, panel.factor))
+        return (mix(jax.tree.map(lambda *pair: xp.stack(pair), total, panel)), least_log_mass), strain
 
     def next_edge(_: tuple[Moments, Array], left: Array) -> Array:
         if trusted or isinstance(tilt, RuleTilt):
             return left + integrand.widest(left)
         # A window that is very long only for safety's sake is crossed in strides.
-        stride = jnp.minimum(jnp.abs(left), jnp.abs(left - peak)) / 8
-        return left + jnp.maximum(integrand.widest(left), stride)
+        stride = xp.minimum(abs(left), abs(left - peak)) / 8
+        return left + xp.maximum(integrand.widest(left), stride)
 
-    zero = jnp.zeros_like(peak)
-    start = (Moments(zero, zero, zero, zero), zero - jnp.inf)
+    zero = xp.zeros_like(peak)
+    start = (Moments(zero, zero, zero, zero), zero - np.inf)
     (total, _), finished = quadrature.march(add_panel, start, window.lower, window.upper, next_edge)
-    return total._replace(factor=jnp.where(finished, total.factor, jnp.nan))
+    return total._replace(factor=xp.where(finished, total.factor, np.nan))
 
 
 def _join(first: Moments, second: Moments) -> Moments:

@@ -4,32 +4,40 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.model.priors import Prior
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 
 
 @dataclasses.dataclass(frozen=True)
 class _PriorByRow(RowJob):
-    """`job`, on rows that come with their own parameters of the prior. It has too many axes for a table."""
+    """`job`, on rows with their own parameters of the prior. It has too many axes to interpolate."""
 
     job: RowJob
 
     def core(self, rows: Any, shared: Prior) -> Any:
+        xp = array_module(rows)
         is_valid = shared.with_row_parameters(*rows[1]).is_valid()
         # Harmless values keep a bad row from holding up the loops of its batch.
         return self.job.core(
-            rows[0], shared.with_row_parameters(*(jnp.where(is_valid, x, 1) for x in rows[1]))
+            rows[0], shared.with_row_parameters(*(xp.where(is_valid, x, 1) for x in rows[1]))
         )
 
     def finish(self, values: Any, rows: Any, shared: Prior) -> Any:
+        xp = array_module(rows)
         prior = shared.with_row_parameters(*rows[1])
         results = self.job.finish(values, rows[0], prior)
-        return jax.tree.map(lambda leaf: jnp.where(prior.is_valid(), leaf, jnp.nan), results)
+        return jax.tree.map(lambda leaf: xp.where(prior.is_valid(), leaf, np.nan), results)
+
+    @property
+    def calls_jax(self) -> bool:  # type: ignore[override]
+        return self.job.calls_jax
+
+    def work(self, rows: Any, shared: Prior) -> int:
+        return self.job.work(rows[0], shared)
 
     def fanout(self, shared: Prior) -> int:
         return self.job.fanout(shared)

@@ -9,11 +9,11 @@ import functools
 import math
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import numpy as np
 
 from jaxposi.model.rules import Rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.pytree import Pytree, static
 from jaxposi.numerics.quadrature import width_near_pole
 
@@ -41,17 +41,19 @@ class Zones(NamedTuple):
 
 
 def _zones(edges: list[Array], targets: list[Array], curved: list[Array]) -> Zones:
-    far = jnp.full_like(edges[0], normal.far_away(edges[0]))
-    curvature = jnp.stack([jnp.broadcast_to(flag, far.shape) for flag in curved]).astype(far.dtype)
-    return Zones(jnp.stack([-far, *edges]), jnp.stack([*edges, far]), jnp.stack(targets), curvature)
+    xp = array_module(edges)
+    far = xp.full_like(edges[0], normal.far_away(edges[0]))
+    curvature = xp.stack([xp.broadcast_to(flag, far.shape) for flag in curved]).astype(far.dtype)
+    return Zones(xp.stack([-far, *edges]), xp.stack([*edges, far]), xp.stack(targets), curvature)
 
 
 def _width_among_bounds(t: Array, lower: Array, upper: Array, curved_within: Array, bell: Array) -> Array:
     """The widest panel from t, for an envelope that turns from a bell to a line at each bound."""
+    xp = array_module(t)
     within = (t >= lower) & (t < upper)
-    to_bell = jnp.where(t < lower, lower - t, jnp.where(within, upper - t, jnp.inf))
-    graded = jnp.minimum(width_near_pole(t, lower, _BOUND_POLE), width_near_pole(t, upper, _BOUND_POLE))
-    return jnp.where(within == curved_within, bell, jnp.minimum(graded, to_bell + bell))
+    to_bell = xp.where(t < lower, lower - t, xp.where(within, upper - t, np.inf))
+    graded = xp.minimum(width_near_pole(t, lower, _BOUND_POLE), width_near_pole(t, upper, _BOUND_POLE))
+    return xp.where(within == curved_within, bell, xp.minimum(graded, to_bell + bell))
 
 
 class Likelihood(NamedTuple):
@@ -82,25 +84,25 @@ class Likelihood(NamedTuple):
     def factor(self, t: Array) -> Array:
         return 1 / normal.region_factor(t, self.lower, self.upper, self.inside)
 
-    def factor_at_nodes(self, t: Array) -> Array:
-        return normal.inverse_region_factor(t, self.lower, self.upper, self.inside)
-
     def zones(self) -> Zones:
+        xp = array_module(self.z)
         z, lower, upper, inside = self
         curved = [~inside, inside, inside, ~inside]
         targets = [
-            jnp.where(flag, z, z - bound)
+            xp.where(flag, z, z - bound)
             for flag, bound in zip(curved, [lower, lower, upper, upper], strict=True)
         ]
         return _zones([lower, (lower + upper) / 2, upper], targets, curved)
 
     def nearest_pole(self) -> tuple[Array, Array]:
+        xp = array_module(self.z)
         centre, height = pole_between(self.lower, self.upper)
-        return centre, jnp.where(self.inside, jnp.inf, height)
+        return centre, xp.where(self.inside, np.inf, height)
 
     def widest(self, t: Array, bell: Array) -> Array:
+        xp = array_module(t)
         between = width_near_pole(t, *self.nearest_pole())
-        return jnp.minimum(between, _width_among_bounds(t, self.lower, self.upper, self.inside, bell))
+        return xp.minimum(between, _width_among_bounds(t, self.lower, self.upper, self.inside, bell))
 
 
 class Unadjusted(NamedTuple):
@@ -118,16 +120,13 @@ class Unadjusted(NamedTuple):
         return (t - origin) * ((self.z - t) + (self.z - origin)) / 2
 
     def factor(self, t: Array) -> Array:
-        return jnp.ones_like(t)
-
-    def factor_at_nodes(self, t: Array) -> Array:
-        return self.factor(t)
+        return array_module(t).ones_like(t)
 
     def zones(self) -> Zones:
         return _zones([self.z], [self.z, self.z], [True, True])
 
     def nearest_pole(self) -> tuple[Array, Array]:
-        return self.z, jnp.full_like(self.z, jnp.inf)
+        return self.z, array_module(self.z).full_like(self.z, np.inf)
 
     def widest(self, t: Array, bell: Array) -> Array:
         return bell
@@ -155,14 +154,11 @@ class Acceptance(NamedTuple):
     def factor(self, t: Array) -> Array:
         return normal.region_factor(t, self.lower, self.upper, True)
 
-    def factor_at_nodes(self, t: Array) -> Array:
-        return self.factor(t)
-
     def zones(self) -> Zones:
         return _zones([self.lower, self.upper], [self.lower, 0 * self.lower, self.upper], [True, False, True])
 
     def nearest_pole(self) -> tuple[Array, Array]:
-        return self.lower, jnp.full_like(self.lower, jnp.inf)
+        return self.lower, array_module(self.lower).full_like(self.lower, np.inf)
 
     def widest(self, t: Array, bell: Array) -> Array:
         return _width_among_bounds(t, self.lower, self.upper, False, 0.8 * bell)
@@ -194,21 +190,20 @@ class RuleTilt(Pytree):
         return self.envelope(t) - self.envelope(origin)
 
     def factor(self, t: Array) -> Array:
-        return jnp.ones_like(t)
-
-    def factor_at_nodes(self, t: Array) -> Array:
-        return self.factor(t)
+        return array_module(t).ones_like(t)
 
     def marks(self) -> list[Array]:
         """The places near which the tilt may change on the scale of one standard error."""
+        xp = array_module(self.origin)
         places = self.rule.bends() + ([] if self.z is None else [self.z])
-        return [jnp.where(jnp.isfinite(place), place, 0) - self.origin for place in places]
+        return [xp.where(xp.isfinite(place), place, 0) - self.origin for place in places]
 
     def widest(self, t: Array, bell: Array) -> Array:
+        xp = array_module(t)
         widths = [width_near_pole(t, mark, _BOUND_POLE) for mark in self.marks()]
         # A panel ends on each mark, where the weight may jump.
-        widths += [jnp.where(mark > t + 1e-6 * (1 + jnp.abs(t)), mark - t, jnp.inf) for mark in self.marks()]
-        return functools.reduce(jnp.minimum, widths)
+        widths += [xp.where(mark > t + 1e-6 * (1 + abs(t)), mark - t, np.inf) for mark in self.marks()]
+        return functools.reduce(xp.minimum, widths)
 
 
 Tilt = Likelihood | Unadjusted | Acceptance | RuleTilt

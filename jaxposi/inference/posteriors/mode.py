@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxposi.inference.kernel.tilted import Tilted, integration_cost
+from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.posteriors.summaries import Location
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
@@ -13,8 +13,10 @@ from jaxposi.numerics.roots import find_root, with_slope
 
 
 class Mode(Location):
-    def row_cost(self, prior: Prior) -> float:
-        return (4 + prior.piece_count()) * integration_cost(prior, True)
+    calls_jax = True  # for the density's slope
+
+    def work(self, rows: Row, shared: Prior) -> int:
+        return (4 + shared.piece_count()) * integration_work(shared, True, rows.rule)
 
     def fanout(self, shared: Prior) -> int:
         return max(16, 2 * shared.piece_count() ** 2)

@@ -23,7 +23,7 @@ from jaxposi.inference.posteriors.totals import Total, total
 from jaxposi.inference.text_table import text_table
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.rules import Rule, as_rule, is_usable
 from jaxposi.model.winners import check_top
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
@@ -112,7 +112,7 @@ class Posterior(Pytree):
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)`, with at most `(1 - level) / 2` of the probability beyond each end."""
-        # Each end turns sharply in a different place, so two tables cost half of what one for both does.
+        # Each end turns sharply in a different place, so each is interpolated on its own.
         score = _half_width_score(as_probability(level, "level"))
         return self._summarise(summaries.Quantile, level=-score), self._summarise(
             summaries.Quantile, level=score
@@ -163,11 +163,11 @@ class Posterior(Pytree):
         """The chance that a new estimate with this `se` passes `selection`, with the sign of b."""
         se = as_array(se, "se") * 1.0
         self._shape_with(new_se=se)
-        if se.ndim == 0 and is_known_true(~((se > 0) & (se < np.inf))):
+        if se.ndim == 0 and is_known_true(~is_usable(se)):
             raise ValueError("se must be positive and finite")
         xp, is_relative = array_module((se, self.se)), bool(se.ndim and np.ndim(self.se))
         with np.errstate(all="ignore"):
-            target = xp.log(xp.where((se > 0) & (se < np.inf), se / self.se if is_relative else se, np.nan))
+            target = xp.log(xp.where(is_usable(se), se / self.se if is_relative else se, np.nan))
             # A study of one multiple of every row's size varies in one way fewer, which makes it quicker.
             if (
                 is_relative
@@ -270,7 +270,7 @@ def _study(target: Array, selection: Any) -> Study:
 
 @standard_promotion()
 def _selected(b: Array, se: Array, rule: Rule, of_prior: tuple[Array, ...]) -> Array:
-    selected = rule.contains(b / se) & (abs(b) < np.inf) & (se < np.inf) & (se > 0) & rule.is_valid()
+    selected = rule.contains(b / se) & is_usable(se, rule, b)
     for parameter in of_prior:
         selected = selected & (parameter == parameter)
     return selected

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxposi.inference.kernel.integrators import Grid
 from jaxposi.inference.kernel.tilted import Tilted
@@ -12,7 +13,7 @@ from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import TwoSided
-from jaxposi.numerics.precision import Array, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def _allowed(like: Array) -> float:
@@ -35,14 +36,15 @@ class MeanAndVariance(Summary):
         return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, rows, shared)
 
     def _outward(self, row: Row) -> Array:
-        return jnp.where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1
+        return array_module(row.b).where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1
 
     def values(self, posterior: Tilted, row: Row) -> tuple[Array, Array]:
         whole = posterior.moments()
         return whole.mean * self._outward(row), whole.var
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> tuple[Array, Array]:
-        return values[0] * self._outward(rows) * rows.se, jnp.where(values[1] < 0, 0, values[1]) * rows.se**2
+        xp = array_module(values)
+        return values[0] * self._outward(rows) * rows.se, xp.where(values[1] < 0, 0, values[1]) * rows.se**2
 
     def fold(self, branch: Array, rows: Row, shared: Prior) -> Array:
         return branch | jnp.int32(shared.is_symmetric()) if _is_symmetric(rows) else branch
@@ -72,11 +74,12 @@ class Quantile(Location):
     integrals = 10
 
     def values(self, posterior: Tilted, row: Row) -> Any:
+        xp = array_module(row.b)
         whole, scores = posterior.moments(), row.at
-        quantile = posterior.quantile(jnp.where(jnp.isinf(scores), 0, scores), whole)
+        quantile = posterior.quantile(xp.where(xp.isinf(scores), 0, scores), whole)
         first, last = posterior.support()
-        at_end = jnp.where(jnp.isnan(quantile), jnp.nan, jnp.where(scores < 0, first, last))
-        return jnp.where(jnp.isinf(scores), at_end, quantile)
+        at_end = xp.where(xp.isnan(quantile), np.nan, xp.where(scores < 0, first, last))
+        return xp.where(xp.isinf(scores), at_end, quantile)
 
     def has_kinks(self, shared: Prior) -> Array:
         return (shared.family.scales == 0).any() if isinstance(shared.family, NormalMixture) else True
@@ -89,20 +92,22 @@ class _LogValued(Summary):
 
 def _probability(log_probability: Array) -> Array:
     """`exp`, held to one against rounding without losing the derivative."""
-    probability = jnp.exp(log_probability)
-    return probability - jax.lax.stop_gradient(jnp.maximum(probability - 1, 0))
+    xp = array_module(log_probability)
+    probability = xp.exp(log_probability)
+    return probability - frozen(xp.maximum(probability - 1, 0))
 
 
 class Cdf(_LogValued):
     integrals = 2
 
     def values(self, posterior: Tilted, row: Row) -> Array:
+        xp = array_module(row.b)
         if self.is_adjusted:
             # One side of the cut must get past the poles of 1 / P, which panels do best.
             posterior = posterior._replace(integrator=self.integrator or Grid())
         # Multiplying by the inverse, as for the prior's locations, keeps a tie with a point mass exact.
         share = posterior.split(row.at * (1 / row.se))[1]
-        return jnp.where(jnp.isnan(row.at), jnp.nan, share)
+        return xp.where(xp.isnan(row.at), np.nan, share)
 
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
         return _probability(values)
@@ -115,7 +120,7 @@ class FalseSignRate(_LogValued):
         return posterior.signs()[1:]
 
     def finish(self, values: tuple[Array, Array], rows: Row, shared: Prior) -> Array:
-        return _probability(jnp.minimum(*values))
+        return _probability(array_module(values).minimum(*values))
 
 
 class _Normalised(_LogValued):
@@ -132,14 +137,16 @@ class _Normalised(_LogValued):
         )
 
     def posterior_for(self, log_mass: Array, rows: Row, prior: Prior) -> Tilted:
-        return self.posterior(rows._replace(b=jnp.broadcast_to(rows.b, log_mass.shape)), prior)
+        xp = array_module(log_mass)
+        return self.posterior(rows._replace(b=xp.broadcast_to(rows.b, log_mass.shape)), prior)
 
 
 class LogDensity(_Normalised):
     def finish(self, values: Array, rows: Row, shared: Prior) -> Array:
-        t = jnp.broadcast_to(rows.at / rows.se, values.shape)
+        xp = array_module(values)
+        t = xp.broadcast_to(rows.at / rows.se, values.shape)
         log_density = self.posterior_for(values, rows, shared).log_density(t)
-        return jnp.where(jnp.isinf(t), -jnp.inf, log_density) - values - jnp.log(rows.se)
+        return xp.where(xp.isinf(t), -np.inf, log_density) - values - xp.log(rows.se)
 
 
 class NullProbability(_Normalised):

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.kernel.integrators import Integrator
-from jaxposi.inference.kernel.tilted import Tilted, has_closed_form, integration_cost
+from jaxposi.inference.kernel.tilted import Tilted, has_closed_form, integration_work
 from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt, Tilt, Unadjusted
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule
+from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.precision import Array
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.precision import Array, array_module
+from jaxposi.numerics.rows.jobs import SmoothJob
 
 # The chart gives half its length to z within _KNEE of a bound, and ends at _REACH from it.
 _KNEE, _REACH = 4.0, 4096.0
@@ -25,30 +25,32 @@ class Row(NamedTuple):
     rule: Rule | None  # None for the random kind, whose posterior ignores the selection
     se: Array
     at: Array = None  # the summary's own argument, if it has one
-    missed: Array = None  # at a table's nodes, whether to condition on not being selected
+    missed: Array = None  # at an interpolant's nodes, whether to condition on not being selected
 
     def is_usable(self) -> Array:
-        usable = (abs(self.b) < np.inf) & (self.se < np.inf) & (self.se > 0)
-        return usable if self.rule is None else usable & self.rule.is_valid()
+        return is_usable(self.se, self.rule, self.b)
 
     def bounds(self, like: Array) -> tuple[Array, Array]:
+        xp = array_module(like)
         if self.rule is None or not self.rule.is_interval:
-            return (jnp.zeros_like(like),) * 2
+            return (xp.zeros_like(like),) * 2
         return self.rule.finite_bounds(like)
 
     def is_inside(self, z: Array) -> Array:
         """Whether z fell in the rule's interval, selected or not. For other rules, whether it was missed."""
+        xp = array_module(z)
         if self.missed is not None:
             return self.missed
         if self.rule is None:
-            return jnp.zeros(z.shape, bool)
+            return xp.zeros(z.shape, bool)
         return self.rule.contains(z) == (self.rule.is_interval and self.rule.inside)
 
     def likelihood(self, z: Array) -> Tilt:
+        xp = array_module(z)
         assert self.rule is not None
         if self.rule.is_interval:
             return Likelihood(z, *self.bounds(z), self.is_inside(z))
-        return RuleTilt(self.rule, jnp.zeros_like(z), "log_likelihood", z, ~self.is_inside(z))
+        return RuleTilt(self.rule, xp.zeros_like(z), "log_likelihood", z, ~self.is_inside(z))
 
 
 def _room(row: Row, inside: Array, lower: Array, upper: Array) -> Array:
@@ -58,47 +60,47 @@ def _room(row: Row, inside: Array, lower: Array, upper: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Summary(RowJob):
+class Summary(SmoothJob):
     """A function of each row's posterior. A subclass gives `values` and `tolerance`."""
 
     is_adjusted: bool
     integrator: Integrator | None
 
-    # The cost in whole integrals.
+    # The work in whole integrals.
     integrals = 1
+    branches = 4
 
     def posterior(self, row: Row, prior: Prior) -> Tilted:
-        z = jnp.where(row.is_usable(), row.b / row.se, jnp.nan)
+        xp = array_module(row.b)
+        z = xp.where(row.is_usable(), row.b / row.se, np.nan)
         tilt = row.likelihood(z) if self.is_adjusted else Unadjusted(z)
-        return Tilted(prior, tilt, jnp.broadcast_to(row.se, z.shape), self.integrator)
+        return Tilted(prior, tilt, xp.broadcast_to(row.se, z.shape), self.integrator)
 
     def values(self, posterior: Tilted, row: Row) -> Any:
         raise NotImplementedError
 
     def core(self, rows: Row, shared: Prior) -> Any:
+        xp = array_module(rows.b)
         usable = rows.is_usable()
-        # A harmless stand-in keeps a bad row from holding up the loops of its batch.
-        rows = rows._replace(b=jnp.where(usable, rows.b, 0), se=jnp.where(usable, rows.se, 1))
+        # Harmless values keep a bad row from holding up the loops of its batch.
+        rows = rows._replace(b=xp.where(usable, rows.b, 0), se=xp.where(usable, rows.se, 1))
         values = self.values(self.posterior(rows, shared), rows)
-        return jax.tree.map(lambda value: jnp.where(usable, value, jnp.nan), values)
+        return jax.tree.map(lambda value: xp.where(usable, value, np.nan), values)
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
 
-    def cost(self, shared: Prior) -> float:
-        # A named integrator is used on every row, never through a table.
-        return 0.0 if self.integrator else self.row_cost(shared)
-
-    def row_cost(self, prior: Prior) -> float:
-        return self.integrals * integration_cost(prior, self.is_adjusted)
+    def work(self, rows: Row, shared: Prior) -> int:
+        return self.integrals * integration_work(shared, self.is_adjusted, rows.rule)
 
     def fanout(self, shared: Prior) -> int:
         if has_closed_form(shared, self.is_adjusted, self.integrator):
             return max(1, shared.piece_count() * min(self.integrals, 8) // 8)
         return 16 if self.integrator is None else max(16, self.integrator.nodes // 4)
 
-    def branches(self) -> int:
-        return 4
+    def is_interpolated(self) -> bool:
+        # A named integrator is used on every row.
+        return self.integrator is None
 
     def to_chart(self, rows: Row) -> tuple[Array, Row]:
         """The branch is the nearer bound and the side of it. The first axis is the warped gap to it."""

@@ -4,15 +4,13 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxposi.inference.kernel.tilted import has_closed_form
 from jaxposi.model.affine import Affine
 from jaxposi.model.rules import as_rule
-from jaxposi.numerics.conjugate import mixture_posterior
+from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
@@ -21,10 +19,8 @@ from jaxposi.numerics.precision import (
     as_probability,
     broadcast_shape,
     standard_promotion,
-    uses_jax,
 )
 from jaxposi.numerics.pytree import Pytree
-from jaxposi.numerics.threads import numpy_as_engine
 
 if TYPE_CHECKING:
     from jaxposi.inference.posteriors.posterior import Posterior
@@ -94,17 +90,6 @@ def total(post: "Posterior", where: Any, axis: Any) -> Total:
     if not axes:
         shape, axes = (1, *shape), (0,)
     return _Summation(post, mask, is_selected, shape, axes).run()
-
-
-def _means(post: "Posterior") -> Array:
-    """On a few thousand rows, NumPy has the closed form sooner than the kernel can be called."""
-    if uses_jax(post) or not has_closed_form(post.prior, post.kind == "fixed", post.integrator):
-        return post.mean()
-    b, se = (np.broadcast_to(np.asarray(leaf, float), post.shape) for leaf in (post.b, post.se))
-    with numpy_as_engine():
-        weight, loc, scale, *_ = post.prior.pieces_at(se)
-        means = se * mixture_posterior(b / se, np.log(weight), loc, scale**2)[1]
-    return np.where((se > 0) & np.isfinite(means), means, np.nan)
 
 
 class _Summation:
@@ -200,20 +185,15 @@ class _Summation:
     def _changes(self, index: Array, weights: Array) -> Array:
         xp, index = self.xp, index.ravel()
         post, mask = self._sliced(lambda leaf: xp.take(leaf, index, self.axis))
-        weights, mean = self._spread(mask, len(index)) * self._along(weights.ravel()), _means(post)
+        weights, mean = self._spread(mask, len(index)) * self._along(weights.ravel()), post.mean()
         prior, family = post.prior, post.prior.family
 
         def change(draw: Any) -> Array:
             drawn = family._replace(**draw._asdict())
-            moved = _means(
-                post._replace(prior=prior._replace(prior=drawn) if isinstance(prior, Affine) else drawn)
-            )
+            moved = post._replace(
+                prior=prior._replace(prior=drawn) if isinstance(prior, Affine) else drawn
+            ).mean()
             return self._sum(weights, xp.where((moved == moved) & (mean == mean), moved - mean, 0))
 
         draws = family.draws  # type: ignore[attr-defined]
-        if not uses_jax((post, mask)):
-            lines = range(len(draws.weights))
-            return np.stack(
-                [change(jax.tree.map(lambda leaf, line=line: leaf[line], draws)) for line in lines]
-            )
-        return lax.map(change, jax.tree.map(lambda leaf: jnp.asarray(leaf, mean.dtype), draws))
+        return map_lines(change, jax.tree.map(lambda leaf: xp.asarray(leaf, mean.dtype), draws))

@@ -6,20 +6,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.inference.kernel.acceptance import dropped_parts, log_selected_mass
-from jaxposi.inference.kernel.tilted import Tilted, integration_cost
+from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt, Tilt, Unadjusted
 from jaxposi.inference.risks.terms import Terms, floored_log
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule
+from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics import quadrature
 from jaxposi.numerics.moments import divide_or_zero, log_total, relative_to
 from jaxposi.numerics.normal import far_away
-from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
+from jaxposi.numerics.rows.jobs import SmoothJob
 
 
 class Setting(NamedTuple):
@@ -33,132 +32,137 @@ def _walks(rule: Rule, se: Array) -> tuple[Array, Array, Array]:
 
     The integrand changes fastest there. A walk is over `direction * z`, so it always goes up.
     """
+    xp = array_module(se)
     far = far_away(se)
     if rule.is_interval:
-        direction, (lower, upper) = jnp.array([[1], [-1]], se.dtype), rule.finite_bounds(se)
+        direction, (lower, upper) = xp.array([[1], [-1]], se.dtype), rule.finite_bounds(se)
         if rule.inside:
-            meet = jnp.where(lower <= -far, lower, jnp.where(upper >= far, upper, (lower + upper) / 2))
+            meet = xp.where(lower <= -far, lower, xp.where(upper >= far, upper, (lower + upper) / 2))
             unbounded = (lower <= -far) & (upper >= far)
-            starts = jnp.where(unbounded, 0, jnp.stack([lower, -upper]))
-            return starts, jnp.where(unbounded, far, lax.stop_gradient(jnp.stack([meet, -meet]))), direction
-        starts = jnp.stack([upper, -lower])
-        return jnp.where((starts <= -far).any(0), 0, starts), jnp.full_like(starts, far), direction
-    bends = jnp.stack([jnp.broadcast_to(jnp.asarray(bend, se.dtype), se.shape) for bend in rule.bends()])
-    bends = jnp.sort(jnp.where(jnp.isfinite(bends), bends, 0), 0)
-    meets, end = lax.stop_gradient(bends[1:] + bends[:-1]) / 2, jnp.full_like(bends[:1], far)
-    direction = jnp.asarray(np.repeat([[1], [-1]], len(bends), 0), se.dtype)
-    starts, ends = jnp.concatenate([bends, -bends]), jnp.concatenate([meets, end, end, -meets])
-    is_selected = rule.contains(direction * jnp.minimum((starts + ends) / 2, starts + 1))
-    return starts, jnp.where(is_selected, ends, starts), direction
+            starts = xp.where(unbounded, 0, xp.stack([lower, -upper]))
+            return starts, xp.where(unbounded, far, frozen(xp.stack([meet, -meet]))), direction
+        starts = xp.stack([upper, -lower])
+        return xp.where((starts <= -far).any(0), 0, starts), xp.full_like(starts, far), direction
+    bends = xp.stack([xp.broadcast_to(xp.asarray(bend, se.dtype), se.shape) for bend in rule.bends()])
+    bends = xp.sort(xp.where(xp.isfinite(bends), bends, 0), 0)
+    meets, end = frozen(bends[1:] + bends[:-1]) / 2, xp.full_like(bends[:1], far)
+    direction = xp.asarray(np.repeat([[1], [-1]], len(bends), 0), se.dtype)
+    starts, ends = xp.concatenate([bends, -bends]), xp.concatenate([meets, end, end, -meets])
+    is_selected = rule.contains(direction * xp.minimum((starts + ends) / 2, starts + 1))
+    return starts, xp.where(is_selected, ends, starts), direction
 
 
 def _given_selection(
     is_adjusted: bool, setting: Setting, prior: Prior, is_idle: Array
 ) -> tuple[Array, Array]:
     """The mean loss and the false sign rate, as integrals of posterior summaries over z."""
+    xp = array_module(setting.se)
     (rule, se, loss), points = setting, by_precision(setting.se, 14, 10)
     starts, ends, direction = _walks(rule, se)
     idle = ~(starts < ends) | is_idle[None]
-    starts, ends = jnp.where(idle, 0, starts), jnp.where(idle, 0, ends)
+    starts, ends = xp.where(idle, 0, starts), xp.where(idle, 0, ends)
 
-    pieces = lax.stop_gradient(prior.pieces_at(jnp.broadcast_to(se, starts.shape)))
-    centres, spreads = pieces.loc * direction, jnp.sqrt(1 + pieces.scale**2)
+    pieces = frozen(prior.pieces_at(xp.broadcast_to(se, starts.shape)))
+    centres, spreads = pieces.loc * direction, xp.sqrt(1 + pieces.scale**2)
     horizon = (centres + 7 * spreads).max(0)
-    steepest = 8 + (jnp.abs(centres - starts) + 3 * pieces.scale * is_adjusted).max(0)
+    steepest = 8 + (abs(centres - starts) + 3 * pieces.scale * is_adjusted).max(0)
 
     def integrands(x: Array, active: Array) -> tuple[Array, Array]:
         """The log marginal density of z, and the factors that weight it."""
         # A walk that has ended gets an easy posterior, so as not to hold up the others.
-        z = jnp.where(active, x * direction, 0)
+        z = xp.where(active, x * direction, 0)
         tilt: Tilt
         if not is_adjusted:
             tilt = Unadjusted(z)
         elif rule.is_interval:
-            lower, upper = (jnp.where(active, bound, 0) for bound in rule.finite_bounds(z))
-            tilt = Likelihood(z, lower, upper, jnp.broadcast_to(active & rule.inside, z.shape))
+            lower, upper = (xp.where(active, bound, 0) for bound in rule.finite_bounds(z))
+            tilt = Likelihood(z, lower, upper, xp.broadcast_to(active & rule.inside, z.shape))
         else:
-            tilt = RuleTilt(rule, jnp.zeros_like(z), "log_likelihood", z, jnp.ones(z.shape, bool))
-        posterior = Tilted(prior, tilt, jnp.broadcast_to(se, z.shape))
+            tilt = RuleTilt(rule, xp.zeros_like(z), "log_likelihood", z, xp.ones(z.shape, bool))
+        posterior = Tilted(prior, tilt, xp.broadcast_to(se, z.shape))
         whole, log_below, log_above = posterior.signs()
-        log_wrong = jnp.where(z < 0, log_above, log_below)
+        log_wrong = xp.where(z < 0, log_above, log_below)
         error = loss.if_selected(z, whole.mean, whole.var)
-        wrong = jnp.where(log_wrong == -jnp.inf, 0, jnp.exp(log_wrong))
+        wrong = xp.where(log_wrong == -np.inf, 0, xp.exp(log_wrong))
         log_weight = 0 if rule.is_interval else rule.log_weight(z)
-        return whole.log_mass + log_weight, jnp.stack([jnp.ones_like(error), error, wrong], 1)
+        return whole.log_mass + log_weight, xp.stack([xp.ones_like(error), error, wrong], 1)
 
     def add_panel(state: tuple[Array, ...], left: Array, right: Array, forced: Array) -> tuple:
         top, sums, spent = state
         half = (right - left) / 2
         log_density, factors = integrands(quadrature.panel_nodes(left, right, points), half > 0)
-        log_density, factors = jnp.where(half > 0, log_density, -jnp.inf), jnp.where(half > 0, factors, 0)
-        new_top = jnp.maximum(top, lax.stop_gradient(log_density).max((0, 1)))
-        sums = sums * jnp.exp(top - new_top)
+        log_density, factors = xp.where(half > 0, log_density, -np.inf), xp.where(half > 0, factors, 0)
+        new_top = xp.maximum(top, frozen(log_density).max((0, 1)))
+        sums = sums * xp.exp(top - new_top)
         values = relative_to(log_density, new_top)[:, None] * factors
         masses, _, _, roughness = quadrature.panel_sums(values)
         # Besides the sums so far, a small share of the peak bounds the whole from below.
-        floor = jnp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest
-        allowed = by_precision(se, 2e-10, 1e-6) * (
-            jnp.abs(sums + masses * half).sum(1, keepdims=True) + floor
-        )
-        strain = jnp.nan_to_num(quadrature.analytic_error(roughness, jnp.abs(masses)) * half / allowed).max(0)
-        strain = lax.stop_gradient(jnp.where(forced, 0, strain))
+        floor = xp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest
+        allowed = by_precision(se, 2e-10, 1e-6) * (abs(sums + masses * half).sum(1, keepdims=True) + floor)
+        strain = xp.nan_to_num(quadrature.analytic_error(roughness, abs(masses)) * half / allowed).max(0)
+        strain = frozen(xp.where(forced, 0, strain))
         accepted = strain <= 1
-        last = jnp.abs(values[-1] * right)
+        last = abs(values[-1] * right)
         spent |= accepted & (right > horizon) & ~(last > allowed / 10).any(0)
-        return (new_top, sums + jnp.where(accepted, masses * half, 0), spent), strain
+        return (new_top, sums + xp.where(accepted, masses * half, 0), spent), strain
 
     def next_edge(state: tuple[Array, ...], left: Array) -> Array:
         right = left + quadrature.width_near_pole(left, centres, 1.5 * spreads).min(0)
-        right = jnp.minimum(right, left + quadrature.width_near_pole(left, starts, 6 / steepest))
+        right = xp.minimum(right, left + quadrature.width_near_pole(left, starts, 6 / steepest))
         # The wrong sign changes sides at zero.
-        return jnp.where(left < 0, jnp.minimum(right, 0), right)
+        return xp.where(left < 0, xp.minimum(right, 0), right)
 
     start = (
-        jnp.full_like(se, -1e30),
-        jnp.zeros((3, *starts.shape), se.dtype),
-        jnp.zeros(starts.shape, bool),
+        xp.full_like(se, -1e30),
+        xp.zeros((3, *starts.shape), se.dtype),
+        xp.zeros(starts.shape, bool),
     )
     (_, sums, _), finished = quadrature.march(
         add_panel, start, starts, ends, next_edge, is_spent=lambda state: state[2]
     )
-    mass, error, wrong = jnp.where(finished, sums, jnp.nan).sum(1)
+    mass, error, wrong = xp.where(finished, sums, np.nan).sum(1)
     return divide_or_zero(error, mass), divide_or_zero(wrong, mass)
 
 
 @dataclasses.dataclass(frozen=True)
-class RiskJob(RowJob):
+class RiskJob(SmoothJob):
     is_adjusted: bool
 
     def core(self, rows: Setting, shared: Prior) -> Terms:
-        usable = jnp.isfinite(rows.se) & (rows.se > 0) & rows.rule.is_valid()
+        xp = array_module(rows.se)
+        usable = is_usable(rows.se, rows.rule)
         # A bad row gets harmless values, so as not to hold up the loops of its batch.
-        rule, se = jax.tree.map(lambda leaf: jnp.where(usable, leaf, 1), (rows.rule, rows.se))
+        rule, se = jax.tree.map(lambda leaf: xp.where(usable, leaf, 1), (rows.rule, rows.se))
         is_empty = rule.selects_nothing() | ~usable
         setting, cautious = Setting(rule, se, rows.loss), shared.for_error_rates()
 
         dropped, log_selected = dropped_parts(shared, rule, se), log_selected_mass(shared, rule, se)
-        log_whole = 0 if shared.family.is_normalised else jnp.logaddexp(log_total(*dropped[:2]), log_selected)
-        exponent = jnp.where(dropped.exponent == -jnp.inf, -1e30, dropped.exponent)
-        masses = jnp.exp(exponent - log_whole) * dropped.factor
+        log_whole = 0 if shared.family.is_normalised else xp.logaddexp(log_total(*dropped[:2]), log_selected)
+        exponent = xp.where(dropped.exponent == -np.inf, -1e30, dropped.exponent)
+        masses = xp.exp(exponent - log_whole) * dropped.factor
         if_selected, false_sign = _given_selection(self.is_adjusted, setting, shared, is_empty)
         log_counted = log_probability = log_selected - log_whole
         if cautious is not shared:
             log_counted = log_selected_mass(cautious, rule, se)
             false_sign = _given_selection(self.is_adjusted, setting, cautious, is_empty)[1]
         terms = Terms(
-            jnp.where(is_empty, -jnp.inf, log_probability),
+            xp.where(is_empty, -np.inf, log_probability),
             (masses * rows.loss.if_dropped(dropped.mean, dropped.var)).sum(0),
             if_selected,
             floored_log(false_sign),
-            jnp.where(is_empty, -jnp.inf, log_counted),
+            xp.where(is_empty, -np.inf, log_counted),
         )
-        return Terms(*(jnp.where(usable, value, jnp.nan) for value in terms))
+        return Terms(*(xp.where(usable, value, np.nan) for value in terms))
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
 
-    def cost(self, shared: Prior) -> float:
-        return 400 * integration_cost(shared, self.is_adjusted) + 10 * integration_cost(shared, True)
+    def work(self, rows: Setting, shared: Prior) -> int:
+        # About 200 nodes in z, each with a posterior on both sides of zero; and the dropped effects.
+        of_posterior, of_dropped = (
+            integration_work(shared, is_adjusted, rows.rule) for is_adjusted in (self.is_adjusted, True)
+        )
+        return 400 * of_posterior + 10 * of_dropped
 
     def fanout(self, shared: Prior) -> int:
         return 512

@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.jobs import SmoothJob
 from jaxposi.numerics.rows.polynomials import stencil
 
 
@@ -19,7 +19,7 @@ class Fits(Pytree):
     shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
 
 
-def fit_cells(job: RowJob, dimensions: int, values: Any, rows: Any) -> Fits:
+def fit_cells(job: SmoothJob, dimensions: int, values: Any, rows: Any) -> Fits:
     """The polynomials through the core's values at the stencil's points, one cell after another."""
     leaves, structure = jax.tree.flatten(values)
     dtype = leaves[0].dtype

@@ -1,5 +1,6 @@
 """Runs a job over NumPy arrays. Tiles have a few fixed sizes, so a new length does not recompile."""
 
+import collections
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,28 +11,43 @@ import numpy as np
 
 from jaxposi.numerics.compiler import quick_to_compile
 from jaxposi.numerics.precision import eager_float64, host_device, to_working
+from jaxposi.numerics.pytree import calls_jax
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
+from jaxposi.numerics.threads import numpy_as_engine
 
 _ROWS_BETWEEN_PATCHES = 2**22
+# NumPy gets through this much work while XLA compiles a job. A call's overhead equals this many rows.
+_WORK_OF_COMPILING, _ROWS_IN_A_CALL = 2**25, 2**8
+_uncompiled_work: collections.Counter[Any] = collections.Counter()
 
 _direct = jax.jit(run_direct, static_argnums=(0, 3))
-# On a handful of rows the wait is all for the compiler, and these options cut it to a fifth.
+# For a handful of rows that NumPy cannot take, nearly all of the wait is for the compiler.
 _direct_unoptimised = jax.jit(run_direct, static_argnums=(0, 3), compiler_options=quick_to_compile(level=0))
 _prepare_table = jax.jit(tiles.prepare_table, static_argnums=(0, 1))
 _from_table = jax.jit(tiles.run_from_table, static_argnums=(0, 1))
 
 
-def _map_direct(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], batch: int, is_few: bool) -> Any:
-    program, tile = (_direct_unoptimised, max(1, batch // 128)) if is_few else (_direct, batch)
-
+def _map_direct(
+    job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], tile: int, program: Any = _direct
+) -> Any:
     def run(start: int, stop: int) -> Any:
         return program(
             job, jax.tree.map(lambda leaf: read_tile(leaf, shape, start, stop, tile), rows), shared, tile
         )
 
-    return fill_by_tiles(run, math.prod(shape), tile, threaded=not is_few)
+    return fill_by_tiles(run, math.prod(shape), tile)
+
+
+def _map_on_numpy(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], tile: int) -> Any:
+    def run(start: int, stop: int) -> Any:
+        size = stop - start
+        with numpy_as_engine():
+            part = jax.tree.map(lambda leaf: read_tile(leaf, shape, start, stop, size), rows)
+            return run_direct(job, part, shared, size)
+
+    return fill_by_tiles(run, math.prod(shape), tile)
 
 
 def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
@@ -42,7 +58,7 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
 
     def compile_direct(device: Any) -> None:
         with eager_float64(device):
-            _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch, False)
+            _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch)
 
     with ThreadPoolExecutor(1) as aside, eager_float64():
         # A first call then compiles the program for the missing rows while it compiles the table's.
@@ -65,7 +81,7 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
     return _fill_in(
         results,
         missing,
-        lambda rest, size: _map_direct(job, rest, shared, (size,), plan.batch, is_few=False),
+        lambda rest, size: _map_direct(job, rest, shared, (size,), plan.batch),
         rows,
         shape,
     )
@@ -84,13 +100,28 @@ def _fill_in(
     return results
 
 
+def _is_worth_compiling(job: RowJob, rows: Any, shared: Any, size: int) -> bool:
+    """Once calls of one kind, this one included, have taken as long as compiling would.
+
+    The total then stays within about twice that of the better choice, however many calls follow.
+    """
+    kind = job, jax.tree.structure((rows, shared))
+    _uncompiled_work[kind] += (size + _ROWS_IN_A_CALL) * job.work(rows, shared)
+    return _uncompiled_work[kind] > _WORK_OF_COMPILING or host_device().platform != "cpu"
+
+
 def _map_rows(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
-    size = math.prod(shape)
+    size, batch = math.prod(shape), tiles.batch_size(job, shared)
+    few, is_few = max(1, batch // 64), size <= batch // 8
+    if not _is_worth_compiling(job, rows, shared, size):
+        if not (job.calls_jax or calls_jax((rows, shared))):
+            return _map_on_numpy(job, rows, shared, shape, batch)
+        if is_few:
+            return _map_direct(job, rows, shared, shape, few, _direct_unoptimised)
     plan = tiles.make_plan(job, rows, shared, size)
     if plan.sample:
         return _map_tabulated(job, rows, shared, shape, plan)
-    is_few = size <= plan.batch // 4 and host_device().platform == "cpu"
-    return _map_direct(job, rows, shared, shape, plan.batch, is_few=is_few)
+    return _map_direct(job, rows, shared, shape, few if is_few else batch)
 
 
 def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:

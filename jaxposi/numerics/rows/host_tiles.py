@@ -63,9 +63,7 @@ def pick_rows(rows: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
     )
 
 
-def fill_by_tiles(
-    run: Callable[[int, int], Any], size: int, tile: int, threaded: bool = True, overlap: int = 0
-) -> Any:
+def fill_by_tiles(run: Callable[[int, int], Any], size: int, tile: int, overlap: int = 0) -> Any:
     """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap."""
     results, allocating, device = None, threading.Lock(), host_device()
 
@@ -82,9 +80,8 @@ def fill_by_tiles(
 
     # The overlap must not cost a tile more.
     starts = [0, *range(tile - min(overlap, -size % tile), size, tile)] if size > tile else [0]
-    if threaded and len(starts) > 1:
+    if len(starts) > 1:
         in_threads(store, starts)
     else:
-        for start in starts:
-            store(start)
+        store(0)
     return results

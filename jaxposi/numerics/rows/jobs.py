@@ -1,13 +1,13 @@
-"""Row jobs: functions that treat each row alone, described so that they can be batched and tabulated."""
+"""Row jobs: functions that treat each row alone, described so that they can be batched and interpolated."""
 
 import dataclasses
 import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, array_module, where
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,11 +16,14 @@ class RowJob:
 
     Each leaf of `rows` is a vector with an entry per row, or a scalar that all rows have in common.
     Each result is an array whose last axis runs over the rows. A job needs only forward-mode
-    derivatives, so it may loop until it converges. It marks a bad row with NaN.
+    derivatives, so it may loop until it converges. It marks a bad row with NaN. It answers NumPy
+    arrays with NumPy, unless it sets `calls_jax`.
     """
 
+    calls_jax = False
+
     def core(self, rows: Any, shared: Any) -> Any:
-        """The costly and smooth part, which a table may stand in for. Here every leaf is a vector."""
+        """The costly part. Here every leaf of `rows` is a vector."""
         raise NotImplementedError
 
     def finish(self, values: Any, rows: Any, shared: Any) -> Any:
@@ -35,31 +38,38 @@ class RowJob:
         """
         return None
 
-    def cost(self, shared: Any) -> float:
-        """Roughly how many nanoseconds the core takes a row. A table is built when that adds up."""
-        return 0.0
+    def work(self, rows: Any, shared: Any) -> int:
+        """About how many values of an integrand a row takes, judging by types and shapes alone."""
+        return 1
 
     def fanout(self, shared: Any) -> int:
-        """Roughly how many numbers a row's widest intermediate array holds. This sizes the batches."""
+        """About how many numbers a row's widest intermediate array holds. This sizes the batches."""
         return 1
 
     def accepts(self, shared: Any) -> Array:
         """Whether the shared parameters are valid. Otherwise all results and derivatives are NaN."""
         return True
 
-    # A job that states a cost also says how to tabulate it.
+
+class SmoothJob(RowJob):
+    """A job whose core is smooth in some coordinates, so that it can be interpolated over many rows."""
+
+    branches = 1  # how many separately smooth sheets the rows fall on
+
+    def is_interpolated(self) -> bool:
+        return True
 
     def tolerance(self, values: Any, rows: Any) -> Any:
-        """The error that a table may make in each of the core's values. The last axis runs over one cell."""
+        """The error allowed in each of the core's values. The last axis runs over one cell."""
         raise NotImplementedError
 
-    def width(self) -> int:
-        """How many times the usual few values the core gives. This sizes the look-ups."""
-        return 1
+    def to_chart(self, rows: Any) -> tuple[Array, Any]:
+        """Each row's branch and coordinates. Those that are vectors are the interpolant's axes."""
+        return 0, rows
 
-    def branches(self) -> int:
-        """How many separately smooth sheets the rows fall on."""
-        return 1
+    def from_chart(self, branch: Array, coordinates: Any) -> Any:
+        """The inverse of `to_chart`."""
+        return coordinates
 
     def fold(self, branch: Array, rows: Any, shared: Any) -> Array:
         """The branch to use in place of each, where a symmetry makes two of them hold the same values.
@@ -72,13 +82,9 @@ class RowJob:
         """Whether the core can turn a corner with no warning in the values nearby."""
         return False
 
-    def to_chart(self, rows: Any) -> tuple[Array, Any]:
-        """Each row's sheet, and coordinates in which the core is smooth. The vectors are the table's axes."""
-        return 0, rows
-
-    def from_chart(self, branch: Array, coordinates: Any) -> Any:
-        """The inverse of `to_chart`."""
-        return coordinates
+    def width(self) -> int:
+        """How many times the usual few values the core gives. This sizes the look-ups."""
+        return 1
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -87,13 +93,15 @@ def _core(job: RowJob, rows: Any, shared: Any) -> Any:
 
 
 def run_core(job: RowJob, rows: Any, shared: Any, size: int) -> Any:
-    """The core on `size` rows. It is traced once for each size, however many places use it."""
-    return _core(job, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size,)), rows), shared)
+    """The core on `size` rows. JAX traces it once for each size, however many places use it."""
+    xp = array_module((rows, shared))
+    rows = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, (size,)), rows)
+    return job.core(rows, shared) if xp is np else _core(job, rows, shared)
 
 
 def run_finish(job: RowJob, values: Any, rows: Any, shared: Any) -> Any:
     accepted = job.accepts(shared)
-    return jax.tree.map(lambda leaf: jnp.where(accepted, leaf, jnp.nan), job.finish(values, rows, shared))
+    return jax.tree.map(lambda leaf: where(accepted, leaf, np.nan), job.finish(values, rows, shared))
 
 
 def run_direct(job: RowJob, rows: Any, shared: Any, size: int) -> Any:

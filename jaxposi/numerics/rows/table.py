@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxposi.numerics.precision import Array, is_on_cpu
 from jaxposi.numerics.pytree import Pytree, static
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.jobs import SmoothJob
 from jaxposi.numerics.rows.polynomials import evaluate_lanes, join_lanes
 
 # The bins along each axis, by the number of axes.
@@ -51,7 +51,7 @@ class Table(Pytree):
     shapes: tuple[tuple[int, ...], ...] = static()  # of those values, less the axis of the rows
 
 
-def chart_axes(job: RowJob, rows: Any) -> tuple[Array, list[Array], Callable[[list[Array]], Any]]:
+def chart_axes(job: SmoothJob, rows: Any) -> tuple[Array, list[Array], Callable[[list[Array]], Any]]:
     """Each row's branch and varying coordinates, and a way to put others in their place."""
     branch, coordinates = job.to_chart(rows)
     leaves, structure = jax.tree.flatten(coordinates)
@@ -87,7 +87,7 @@ def _passes(table: Table) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(ends.tolist())]
 
 
-def look_up(job: RowJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
+def look_up(job: SmoothJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
     """The core's values from the table, and which rows it does not cover."""
     branch, axes, _ = chart_axes(job, rows)
     flat = job.fold(branch, rows, shared)

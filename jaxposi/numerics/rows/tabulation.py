@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxposi.numerics.precision import Array, by_precision
 from jaxposi.numerics.rows.cell_fits import Fits, fit_cells
-from jaxposi.numerics.rows.jobs import RowJob, run_core
+from jaxposi.numerics.rows.jobs import SmoothJob, run_core
 from jaxposi.numerics.rows.polynomials import stencil
 from jaxposi.numerics.rows.table import BINS, Ruler, Table, chart_axes
 
@@ -117,10 +117,10 @@ def _admit(draft: _Draft, candidates: _Cells, choice: Array) -> _Draft:
     )
 
 
-def _start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) -> _Draft:
+def _start_draft(job: SmoothJob, sample: Any, shared: Any, rows_per_sample: Array) -> _Draft:
     """The first cells of a table for the rows that `sample` was drawn from."""
     branch, axes, _ = chart_axes(job, sample)
-    ruler, roots = _ruler(jnp.stack(axes)), _roots(job.branches(), np.array(BINS[len(axes)], np.int32))
+    ruler, roots = _ruler(jnp.stack(axes)), _roots(job.branches, np.array(BINS[len(axes)], np.int32))
     _, bins, within = ruler.locate(axes)
     root = job.fold(branch, sample, shared) * _FIRST_CELLS + bins[0] // roots.size[0, 0]
     cells = jax.tree.map(lambda field: jnp.ones((_CAPACITY[len(axes)], *field.shape[1:]), field.dtype), roots)
@@ -129,7 +129,7 @@ def _start_draft(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array) 
     return _admit(blank, roots, jnp.where(within, root, -1))
 
 
-def _rows_at_nodes(job: RowJob, draft: _Draft, chosen: Array, sample: Any, shared: Any) -> Any:
+def _rows_at_nodes(job: SmoothJob, draft: _Draft, chosen: Array, sample: Any, shared: Any) -> Any:
     """The rows at which the core must be evaluated to fit the chosen cells."""
     cells, (origin, density) = _Cells(*(field[chosen] for field in draft.cells)), draft.ruler
     centre, half = _frames(job.has_kinks(shared), cells, origin.dtype)
@@ -148,11 +148,11 @@ def _refine(draft: _Draft, errors: Array) -> _Draft:
     return _admit(draft, halves, choice)
 
 
-def _finish_table(job: RowJob, draft: _Draft, fits: Fits, shared: Any) -> Table:
+def _finish_table(job: SmoothJob, draft: _Draft, fits: Fits, shared: Any) -> Table:
     slot = jnp.arange(len(fits.errors))
     finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.count)
     centres, half_widths = _frames(job.has_kinks(shared), draft.cells, fits.errors.dtype)
-    cell_of_bin = _paint(draft.cells, finished, job.branches())
+    cell_of_bin = _paint(draft.cells, finished, job.branches)
     return Table(
         draft.ruler,
         ~finished.any(),
@@ -165,7 +165,7 @@ def _finish_table(job: RowJob, draft: _Draft, fits: Fits, shared: Any) -> Table:
     )
 
 
-def build_table(job: RowJob, sample: Any, shared: Any, rows_per_sample: Array, batch: int) -> Table:
+def build_table(job: SmoothJob, sample: Any, shared: Any, rows_per_sample: Array, batch: int) -> Table:
     """Tabulate the job's core for the rows that `sample` was drawn from, about `batch` nodes at a time."""
     draft = _start_draft(job, sample, shared, rows_per_sample)
     capacity, dimensions = draft.cells.size.shape

@@ -11,13 +11,14 @@ import numpy as np
 from jax import lax
 
 from jaxposi.numerics.precision import Array, is_on_cpu
-from jaxposi.numerics.rows.jobs import RowJob, run_finish
+from jaxposi.numerics.rows.jobs import RowJob, SmoothJob, run_finish
 from jaxposi.numerics.rows.table import BINS, Table, chart_axes, look_up
 from jaxposi.numerics.rows.tabulation import build_table
 
-# A table is built once it would save this much of a CPU's time.
-_WORTH_A_TABLE_NS = 1e8
-_LOOK_UP_NS = {1: 8, 2: 15, 3: 60}
+# An interpolant is built once it would save this much work, which is about what building one takes.
+_WORTH_INTERPOLATING = 2**23
+# By the number of axes: the work of one look-up, whose polynomial has 10, 55 or 220 terms.
+_LOOK_UP_WORK = {1: 0.7, 2: 1.3, 3: 5}
 # By the number of axes: with fewer rows, a table has about as many nodes as there are rows.
 _FEWEST_ROWS = {1: 2**9, 2: 2**15, 3: 2**17}
 WORD = 32  # tiles are whole words of flags
@@ -36,25 +37,32 @@ def _power_of_two(number: float) -> int:
     return 1 << math.floor(math.log2(max(number, 1)))
 
 
+def _scale() -> int:
+    """A CPU wants intermediates that fit its cache. An accelerator wants enough to fill it."""
+    return 1 if is_on_cpu() else 256
+
+
+def batch_size(job: RowJob, shared: Any) -> int:
+    return _power_of_two(_scale() * 2**15 / job.fanout(shared))
+
+
 def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
-    # A CPU wants intermediates that fit its cache. An accelerator wants enough to fill it.
-    scale = 1 if is_on_cpu() else 256
-    batch, cost = _power_of_two(scale * 2**15 / job.fanout(shared)), job.cost(shared)
-    worth = scale * _WORTH_A_TABLE_NS
-    if size * cost >= worth:
+    scale, batch, work = _scale(), batch_size(job, shared), job.work(rows, shared)
+    worth = scale * _WORTH_INTERPOLATING
+    if size * work >= worth and isinstance(job, SmoothJob) and job.is_interpolated():
         leaves, structure = jax.tree.flatten(rows)
         axes = _count_axes(job, structure, tuple(np.size(leaf) > 1 for leaf in leaves))
-        if axes in BINS and size >= _FEWEST_ROWS[axes] and size * (cost - _LOOK_UP_NS[axes]) >= worth:
+        if axes in BINS and size >= _FEWEST_ROWS[axes] and size * (work - _LOOK_UP_WORK[axes]) >= worth:
             # Tiles come in few sizes, each 8 times the last, so that few need compiling.
             tile = min(scale * 2**18, WORD * 8 ** int(math.log2(size / WORD) / 3))
             # Rows beyond the sample's range go to the core, so a long job repays a larger sample.
-            sample = min(2**18 if size * cost >= 1000 * worth else 2**15, 8 * tile)
+            sample = min(2**18 if size * work >= 1000 * worth else 2**15, 8 * tile)
             return Plan(tile, batch, sample, min(tile, _power_of_two(scale * 2**15 / job.width())))
     return Plan(batch, batch)
 
 
 @functools.lru_cache(256)
-def _count_axes(job: RowJob, structure: Any, varies: tuple[bool, ...]) -> int:
+def _count_axes(job: SmoothJob, structure: Any, varies: tuple[bool, ...]) -> int:
     rows = structure.unflatten([jax.ShapeDtypeStruct((2,) * vector, np.float32) for vector in varies])
     return len(jax.eval_shape(lambda rows: chart_axes(job, rows)[1], rows))
 
@@ -64,7 +72,7 @@ def sample_rows(plan: Plan, size: int) -> np.ndarray:
     return np.random.default_rng(0).integers(size, size=plan.sample)
 
 
-def prepare_table(job: RowJob, plan: Plan, sample: Any, shared: Any, size: Array) -> Table:
+def prepare_table(job: Any, plan: Plan, sample: Any, shared: Any, size: Array) -> Table:
     return build_table(job, sample, shared, size / plan.sample, plan.batch)
 
 
@@ -99,7 +107,7 @@ def select_rows(rows: Any, choose: Callable[[Array], Array]) -> Any:
     return jax.tree.map(lambda leaf: choose(leaf) if leaf.ndim else leaf, rows)
 
 
-def run_from_table(job: RowJob, plan: Plan, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
+def run_from_table(job: Any, plan: Plan, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
     """The job's results on a tile by way of the table, and which rows still need the core."""
 
     def run(start: Array) -> tuple[Any, Array]:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 
 from jaxposi.numerics.partials import chain_rule, push_forward
 from jaxposi.numerics.precision import Array, by_precision
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.jobs import SmoothJob
 
 
 @dataclasses.dataclass(frozen=True)
-class WithPartials(RowJob):
+class WithPartials(SmoothJob):
     """A job's results and, along a new leading axis, their partial derivatives.
 
     Derivatives are row functions too, so they get the same batching and tables, and reverse mode
@@ -24,7 +24,7 @@ class WithPartials(RowJob):
         counts: How many partials each leaf of `(rows, shared)` gets.
     """
 
-    job: RowJob
+    job: Any
     counts: tuple[int, ...]
 
     def _push(self, function: Callable[..., Any], inputs: Any, values: Any = (), partials: Any = ()) -> Any:
@@ -56,8 +56,11 @@ class WithPartials(RowJob):
             lambda result, own: jnp.where(jnp.isfinite(result) | spoilt, own, 0), results, derivatives
         )
 
-    def cost(self, shared: Any) -> float:
-        return self.job.cost(shared) * (1 + sum(self.counts) / 2)
+    def work(self, rows: Any, shared: Any) -> int:
+        return self.job.work(rows, shared) * (2 + sum(self.counts)) // 2
+
+    def is_interpolated(self) -> bool:
+        return isinstance(self.job, SmoothJob) and self.job.is_interpolated()
 
     def fanout(self, shared: Any) -> int:
         return self.job.fanout(shared) * (1 + sum(self.counts) // 4)
@@ -78,8 +81,9 @@ class WithPartials(RowJob):
     def width(self) -> int:
         return self.job.width() * (1 + sum(self.counts))
 
-    def branches(self) -> int:
-        return self.job.branches()
+    @property
+    def branches(self) -> int:  # type: ignore[override]
+        return self.job.branches
 
     def has_kinks(self, shared: Any) -> Array:
         return self.job.has_kinks(shared)
