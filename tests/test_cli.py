@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,14 +22,11 @@ import jaxposi as jp
 from bench.truth import scenarios
 from bench.truth.conjugate import Conjugate
 from jaxposi import frequentist as fq
-from jaxposi.interfaces.adjustment import svalues
-from jaxposi.interfaces.adjustment.model import RowsPosterior
-from jaxposi.interfaces.adjustment.rough_rows import Summaries
-from jaxposi.interfaces.adjustment.tally import Tally
+from jaxposi.interfaces.adjustment import svalues, tally
 from jaxposi.interfaces.cli import main
 from jaxposi.interfaces.commands import adjust, cache
 from jaxposi.interfaces.commands.messages import describe_prior
-from jaxposi.interfaces.tables import table
+from jaxposi.interfaces.tables import limits, table
 
 ADDED = [
     "selected",
@@ -144,14 +142,6 @@ def test_selection_options(options, selected, run):
     )
 
 
-@pytest.fixture
-def no_posterior(monkeypatch):
-    """For tests of what is selected and fitted, which need not wait for a compilation."""
-    monkeypatch.setattr(RowsPosterior, "summaries", lambda self, _: Summaries(*[self.se() * 0 + 0.5] * 4))
-    monkeypatch.setattr(RowsPosterior, "lfsr", lambda self: self.se() * 0 + 0.5)
-    monkeypatch.setattr(Tally, "_total", lambda self: jp.Total(0.0, 0.0))
-
-
 def assert_saved_is(prior, b, se=1.0, atol=1e-6):
     saved = jp.load_prior("prior.json")
     np.testing.assert_allclose(
@@ -159,7 +149,6 @@ def assert_saved_is(prior, b, se=1.0, atol=1e-6):
     )
 
 
-@pytest.mark.usefixtures("no_posterior")
 def test_hits_are_noticed_and_fitted_as_truncated(run):
     hits = Z[abs(Z) > 1.96]
     out = run("adjust in.csv --save-prior prior.json", z=hits)
@@ -174,7 +163,6 @@ def test_hits_are_noticed_and_fitted_as_truncated(run):
     assert "only hits" not in run("adjust in.csv --table complete").summary
 
 
-@pytest.mark.usefixtures("no_posterior")
 def test_rounded_hits_are_fitted_by_their_p_values(run):
     z = 5.46 + np.random.default_rng(0).exponential(0.5, 80)
     columns = {"b": (z * 0.0027).round(3), "se": [0.003] * 80, "p": 2 * stats.norm.sf(z)}
@@ -183,7 +171,6 @@ def test_rounded_hits_are_fitted_by_their_p_values(run):
     assert_saved_is(jp.fit(z, selection=5.45131, units="z"), z, atol=1e-3)
 
 
-@pytest.mark.usefixtures("no_posterior")
 @pytest.mark.parametrize(
     ("name", "options", "arguments", "words"),
     [
@@ -204,7 +191,6 @@ def test_the_command_fits_as_python_does(name, options, arguments, words, run):
     assert_saved_is(jp.fit(b, se, **arguments), b, se)
 
 
-@pytest.mark.usefixtures("no_posterior")
 def test_a_known_cut_on_the_estimate_and_a_column_of_p_thresholds(run):
     b, se = scenarios.fold_change_cut(np.random.default_rng(0), 100).to_numpy().T[:2]
     assert run("adjust in.csv --min-effect 0.585 --save-prior prior.json", b=b, se=se)["selected"].all()
@@ -218,7 +204,6 @@ def test_a_known_cut_on_the_estimate_and_a_column_of_p_thresholds(run):
     assert_saved_is(jp.fit(B[hits], SE[hits], jp.threshold_from_p(p[hits])), B, SE)
 
 
-@pytest.mark.usefixtures("no_posterior")
 def test_standard_errors_are_rescaled_openly(run):
     b, se = scenarios.conservative_se(np.random.default_rng(0)).to_numpy().T[:2]
     out, found = run("adjust in.csv --save-prior prior.json", b=b, se=se), jp.diagnose(b, se)
@@ -311,6 +296,29 @@ def test_the_chances_and_the_total_in_any_batches(run, monkeypatch):
     assert (listed["svalue"][1:] >= least - 1e-9).all() and (listed["svalue"][1:] <= most + 1e-9).all()
     np.testing.assert_array_equal(listed["selected"], post.svalue() <= 0.02)
     assert "add up" not in listed.summary
+
+
+def test_a_long_total_allows_for_the_priors_uncertainty(run, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 500)
+    monkeypatch.setattr(tally, "_SAMPLED_ROWS", 200)
+    b, se = scenarios.plain(np.random.default_rng(0)).to_numpy().T[:2]
+    out = run("adjust in.csv --side above --threshold 0 --save-prior prior.json", b=b, se=se)
+    total = jp.posterior(b, 0, jp.load_prior("prior.json"), se, kind="random").total(b >= 0)
+    assert out["selected"].sum() > 400 and total.var() > 1.5 * total.own_var
+    mean, lower, upper = map(
+        float, re.search(r"up to (\S+) .* interval (\S+) to (\S+)\)", out.summary).groups()
+    )
+    assert mean == pytest.approx(total.mean(), rel=1e-3)
+    assert upper - lower == pytest.approx(np.ptp(total.interval()), rel=0.05)
+
+
+def test_each_row_keeps_its_lfsr_where_the_passes_cut_other_batches(run, monkeypatch):
+    columns = {"b": np.append(np.nan, B[1:]), "se": SE, "remark": ["x" * 200] * 300}
+    whole = run(f"adjust in.csv {NORMAL}", **columns)
+    monkeypatch.setattr(limits, "CELL", 2000)
+    monkeypatch.setattr(table, "_BATCH_BYTES", 5000)
+    cut = run(f"adjust in.csv {NORMAL}")
+    np.testing.assert_allclose([cut["lfsr"], cut["svalue"]], [whole["lfsr"], whole["svalue"]], rtol=1e-12)
 
 
 @pytest.mark.parametrize(("side", "sign"), [("both", 1), ("below", -1)])
@@ -436,7 +444,6 @@ def test_a_mistake_gets_a_message_and_no_output(command, complaint, run):
     assert complaint in out.summary and not out.text and os.listdir() == ["in.csv"]
 
 
-@pytest.mark.usefixtures("no_posterior")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_no_output(number, run, monkeypatch):
     def rows_then_signal(batches):
@@ -451,13 +458,20 @@ def test_a_signal_leaves_no_output(number, run, monkeypatch):
     assert stop.value.code == 128 + number and os.listdir() == ["in.csv"]
 
 
-def test_the_cache_is_dropped_where_it_cannot_be_written(tmp_path, monkeypatch):
+def test_the_cache_is_kept_only_where_it_can_be_written(tmp_path, monkeypatch):
     settings = {}
     monkeypatch.setattr(jax.config, "update", settings.__setitem__)
     (tmp_path / "file").touch()
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "file" / "cache"))
     cache.keep_compilations()
     assert settings == {"jax_enable_compilation_cache": False}
+    settings.clear()
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    cache.keep_compilations()
+    assert settings == {
+        "jax_compilation_cache_dir": str(tmp_path),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
 
 
 def test_the_oldest_entries_leave_its_own_cache_only(tmp_path, monkeypatch):
@@ -497,15 +511,21 @@ def test_a_large_mixture_is_described_by_its_quantiles(null, words):
 
 def test_as_a_process_it_reads_a_pipe_and_keeps_a_cache(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "jaxposi", "adjust", "-", *NORMAL.split()]
-    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
     done = subprocess.run(
         command, input="z\n5\n", env=environment, capture_output=True, text=True, check=True
     )
     assert Output((done.stdout, done.stderr))["post_mean"] == pytest.approx([4])
-    assert list(tmp_path.iterdir()) and "pandas." not in done.stderr and "matplotlib" not in done.stderr
+    assert (tmp_path / "cache").is_dir() and "pandas." not in done.stderr and "matplotlib" not in done.stderr
 
 
 def test_the_version_loads_no_numerical_library():
     command = [sys.executable, "-X", "importtime", "-m", "jaxposi", "--version"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("jaxposi 0.") and "numpy" not in done.stderr
+
+
+def test_the_package_lists_its_names_and_has_no_others():
+    assert {"posterior", "__version__"} <= set(dir(jp)) and all(hasattr(jp, name) for name in jp.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'posteriour'"):
+        _ = jp.posteriour

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fit_shortcuts import skip_draws
 from scipy import optimize, stats
 
 import jaxposi as jp
@@ -65,14 +66,16 @@ def positive(table):
         (lambda random: mixture(random, 1000, [0.6, 0.4], [0, 0.7], [0, 3]), 5, 1.2),
     ],
 )
-def test_the_default_comes_near_the_oracle(draw, count, most):
+def test_the_default_comes_near_the_oracle(draw, count, most, monkeypatch):
+    skip_draws(monkeypatch)
     excess, coverage = excess_and_coverage(tables(draw, count))
     assert excess <= most and coverage >= 0.9
 
 
 @pytest.mark.parametrize("offset", [0, 0.02, 0.06])
 @pytest.mark.parametrize("nulls", [0.6, 0.9])
-def test_lists_keep_to_their_error_rate(nulls, offset):
+def test_lists_keep_to_their_error_rate(nulls, offset, monkeypatch):
+    skip_draws(monkeypatch)
     totals, oracle = np.zeros(4), jp.NormalMixture([nulls, 1 - nulls], [0, 1])
     possible = 0
     for table in tables(lambda random: scenarios.genes(random, nulls=nulls), 25 if nulls > 0.6 else 8):
@@ -92,7 +95,8 @@ def test_the_library_takes_error_rates_from_the_cautious_weights():
 
 
 @pytest.mark.parametrize("rows", [1, 3, 10, 30, 300, 5000])
-def test_complete_tables_are_left_alone(rows):
+def test_complete_tables_are_left_alone(rows, monkeypatch):
+    skip_draws(monkeypatch)
     random, count = np.random.default_rng(rows), 20 if rows < 1000 else 2
     found = [jp.diagnose(random.normal(0, scale, rows)) for scale in (1, 2, 5, 30) for _ in range(count)]
     assert np.mean([each.selection is not None for each in found]) <= (0.04 if rows < 100 else 0)
@@ -244,7 +248,8 @@ def useless(random):
         (lambda random: groups(random, 60, 1.0), ["group"], 1.6),
     ],
 )
-def test_covariates_help_or_cost_nothing(draw, covariates, most):
+def test_covariates_help_or_cost_nothing(draw, covariates, most, monkeypatch):
+    skip_draws(monkeypatch)
     excess, coverage = excess_and_coverage(tables(draw, 6), covariates)
     assert excess <= most and coverage >= 0.9
 

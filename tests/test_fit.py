@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fit_shortcuts import skip_draws
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
@@ -129,7 +130,8 @@ def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units
 @pytest.mark.parametrize(
     ("shares", "scales"), [((0.95, 0.05), (0, 3)), ((0.9, 0.1), (0.2, 2)), ((1,), (1.5,))]
 )
-def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
+def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales, monkeypatch):
+    skip_draws(monkeypatch)
     covered, seed = [], 0
     while len(covered) < (1000 if rows == 300 else 250):
         beta, b, se = draw(rows, seed := seed + 1, shares, scales)

@@ -1,8 +1,6 @@
 """The plots: what they draw is read back from the Axes and compared with closed forms."""
 
 import io
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -30,11 +28,6 @@ def ax():
 def drawn(ax, label):
     (artist,) = (artist for artist in ax.get_children() if str(artist.get_label()).startswith(label))
     return artist
-
-
-def test_importing_the_package_does_not_load_matplotlib():
-    code = "import sys, jaxposi.interfaces.cli; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_mean_of_the_two_students(ax):
