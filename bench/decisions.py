@@ -170,7 +170,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--upworthy", type=Path, help="the folder of upworthy.csv and upworthy_arms.csv.gz")
     arguments, parts = parser.parse_args(), {part.__name__: part for part in (totals, chances, gain, speed)}
-    for part in arguments.parts or parts:
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"no part is called {unknown.pop()}")
+    for part in arguments.parts or ([] if arguments.upworthy else parts):
         parts[part]()
     if arguments.upworthy:
         upworthy(arguments.upworthy)
