@@ -141,10 +141,10 @@ def test_named_integrators(integrator, tolerance):
 @pytest.mark.parametrize("name", ["sparse", "shifted", "laplace", "flat"])
 def test_the_trapezoid_rule_matches_panels(name):
     rng = np.random.default_rng(0)
-    upper = rng.uniform(0, 8, 400)
-    lower = np.choose(rng.integers(3, size=400), [-upper, upper - rng.exponential(3, 400), -np.inf])
-    se = 10 ** rng.uniform(-1.5, 1.5, 400)
-    inputs = (upper + rng.normal(1, 3, 400)) * se, jp.Outside(lower, upper), prior_named(name), se
+    upper = rng.uniform(0, 8, n := 2048)
+    lower = np.choose(rng.integers(3, size=n), [-upper, upper - rng.exponential(3, n), -np.inf])
+    se = 10 ** rng.uniform(-1.5, 1.5, n)
+    inputs = (upper + rng.normal(1, 3, n)) * se, jp.Outside(lower, upper), prior_named(name), se
     default, panels = (jp.posterior(*inputs, kind="fixed", integrator=rule) for rule in (None, jp.Grid()))
     assert_moments(default, panels.mean(), panels.std(), se, tolerance=1e-8)
 

@@ -58,8 +58,7 @@ class _Effect(SmoothJob):
             tilt: Tilt = Acceptance(-far, far) if self.is_fixed else Acceptance(*rows.interval())
         else:
             tilt = RuleTilt(rows.rule, xp.zeros_like(far), "log_probability")
-        tilted = Tilted(shared, tilt, rows.se)
-        return tilted.quantile(rows.score, tilted.moments())
+        return Tilted(shared, tilt, rows.se).quantile(rows.score)
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
@@ -123,7 +122,7 @@ class _WeightedEstimate(RowJob):
         usable = is_usable(draw.se, draw.rule, t)
         weight = RuleTilt(draw.rule, xp.where(usable, t, 0), "log_weight")
         noise = Tilted(_STANDARD_NORMAL, weight, xp.ones_like(t))
-        z = t + noise.quantile(draw.score, noise.moments())
+        z = t + noise.quantile(draw.score)
         return xp.where(usable, t * draw.se, np.nan), xp.where(usable, z * draw.se, np.nan)
 
     def work(self, rows: tuple[_Draw, Array], shared: Any) -> int:

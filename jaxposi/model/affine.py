@@ -39,6 +39,9 @@ class Affine(Prior):
     def family(self) -> Prior:
         return self.prior
 
+    def with_family(self, family: Prior) -> Prior:
+        return self._replace(prior=family)
+
     def row_parameters(self) -> tuple[Array, ...]:
         return self.loc, self.scale
 

@@ -111,6 +111,9 @@ class Prior(Pytree):
         """The prior before any shift or stretch. The class variables above are to be read from it."""
         return self
 
+    def with_family(self, family: "Prior") -> "Prior":
+        return family
+
     def row_parameters(self) -> tuple[Array, ...]:
         """The parameters that broadcast against the rows."""
         return ()

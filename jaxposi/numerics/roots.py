@@ -37,6 +37,7 @@ def find_root(
     lower: Array = -np.inf,
     upper: Array = np.inf,
     jumps: Array | None = None,
+    on_rows: Callable[[Array], Callable[[Array], tuple[Array, Array]]] | None = None,
 ) -> Array:
     """Where each element of `function` crosses zero from below, by safeguarded Newton steps.
 
@@ -48,6 +49,7 @@ def find_root(
         upper: A bound above it.
         jumps: Places, along a leading axis, where the function may jump or turn steep. The search
             looks on both sides of one before it passes, and a root on a jump is returned exactly.
+        on_rows: Gives `function` for a mask of the last axis. NumPy then skips the rows that are done.
 
     Returns:
         The roots; NaN where the function is NaN or no root was found.
@@ -65,7 +67,7 @@ def find_root(
         traced = jax.make_jaxpr(function)(start)
         root = _root(traced.jaxpr, list(traced.consts), frozen((*search, stops)))
     else:
-        root = _newton(function, (*search, stops))
+        root = _newton(functools.partial(_on_open_rows, function, on_rows), (*search, stops))
     if jumps is None:
         return root
     on_jump = abs(root - jumps) <= 4 * margin
@@ -77,14 +79,22 @@ def _rounding(like: Array) -> float:
     return 4 * float(np.finfo(like.dtype).eps)
 
 
-def _newton(function: Callable[[Array], Any], search: tuple[Array, ...]) -> Array:
+def _on_open_rows(function: Callable[[Array], Any], on_rows: Any, x: Array, done: Array) -> Any:
+    if on_rows is None or (is_open := ~done.reshape(-1, x.shape[-1]).all(0)).all():
+        return function(x)
+    both = np.zeros((2, *x.shape))
+    both[..., is_open] = on_rows(is_open)(x[..., is_open])
+    return both
+
+
+def _newton(function: Callable[[Array, Array], Any], search: tuple[Array, ...]) -> Array:
     xp = array_module(search)
     start, scale, lower, upper, stops = search
     tolerance, rounding = by_precision(start, 1e-11, 1e-5), _rounding(start)
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         x, low, high, reach, last, done, count = state
-        value, slope = function(x)
+        value, slope = function(x, done)
         rising = value < 0
         low, high = xp.where(rising, x, low), xp.where(rising, high, x)
         newton = xp.where(slope > 0, abs(value / slope), np.inf)
@@ -120,7 +130,7 @@ def _newton(function: Callable[[Array], Any], search: tuple[Array, ...]) -> Arra
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(jaxpr: Any, parameters: list[Array], search: tuple[Array, ...]) -> Array:
-    return _newton(functools.partial(jax.core.eval_jaxpr, jaxpr, parameters), search)
+    return _newton(lambda x, _: jax.core.eval_jaxpr(jaxpr, parameters, x), search)
 
 
 @functools.partial(_root.defjvp, symbolic_zeros=True)

@@ -1,6 +1,7 @@
 """A whole prior times a tilt, on the z scale and not normalised: the row kernel under every summary."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,11 +19,12 @@ from jaxposi.numerics.elementary import rsqrt
 from jaxposi.numerics.loops import map_pairs
 from jaxposi.numerics.moments import Moments, log_total, mix
 from jaxposi.numerics.partials import through_partials
-from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu
 from jaxposi.numerics.roots import find_root
 
 # For a piece of each smoothness: the trapezoid rule, adaptive panels, and those at two node counts.
 _TYPICAL_NODES = {"quadratic": 40, "analytic": 250, "unknown": 400}
+_FEWEST_FOR_TRAPEZOID = 2**10 + 1
 
 
 def has_closed_form(prior: Prior, is_adjusted: bool, integrator: Integrator | None) -> bool:
@@ -104,7 +106,9 @@ class Tilted(NamedTuple):
         if self.integrator:
             return Grid() if is_cut and not isinstance(self.integrator, Grid) else self.integrator
         nodes = by_precision(self.se, 90, 60)
-        if self.prior.family.smoothness != "quadratic" or isinstance(self.tilt, RuleTilt):
+        is_log_concave = self.prior.family.smoothness == "quadratic" and not isinstance(self.tilt, RuleTilt)
+        # The trapezoid rule saves nodes but lengthens the program, which pays only in a CPU's large batches.
+        if not (is_log_concave and is_on_cpu() and self.se.size >= _FEWEST_FOR_TRAPEZOID):
             return Grid(nodes)
         has_no_ends = isinstance(self.prior.family, NormalMixture | Flat) and not is_cut
         return RayThenGrid(nodes, is_folded=has_no_ends and isinstance(self.tilt, Likelihood))
@@ -114,10 +118,10 @@ class Tilted(NamedTuple):
 
     def _cut_parts(self, cut: Array, is_upper: Array) -> Moments:
         xp = array_module(self.se)
-        cut, is_upper, se = xp.broadcast_arrays(cut, is_upper, self.se)
-        tilt = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, cut.shape), self.tilt)
         ends = xp.where(is_upper, cut, -np.inf), xp.where(is_upper, np.inf, cut)
-        return self._replace(tilt=tilt, se=se).parts(*ends)
+        # A closed form leaves the new axes to broadcasting, so that it works out each component once.
+        shape = (1,) * (ends[0].ndim - self.se.ndim) + self.se.shape if self._is_conjugate else ends[0].shape
+        return self._replace(se=xp.broadcast_to(self.se, shape)).parts(*ends)
 
     def log_tail(self, cut: Array, is_upper: Array) -> Array:
         """The log mass at or above `cut` if `is_upper`, else at or below it. It is relatively accurate."""
@@ -177,33 +181,48 @@ class Tilted(NamedTuple):
         factor = xp.where(is_null, pieces.weight, 0) * self.tilt.factor(t)
         return log_total(xp.broadcast_to(self.tilt.envelope(t), factor.shape), factor)
 
-    def quantile(self, score: Array, whole: Moments) -> Array:
-        """The quantile at probability `Φ(score)`, given this density's moments.
-
-        The search runs in the nearer tail and on the log scale, so extreme levels stay accurate.
-        """
-        xp = array_module(self.se)
-        is_upper = score > 0
-        sign = xp.where(is_upper, -1, 1).astype(score.dtype)
-        log_wanted = normal.log_tail(-sign * score) + whole.log_mass
+    def quantile(self, score: Array) -> Array:
+        """The quantile at probability `Φ(score)`. `score` may have axes before that of the rows."""
+        xp, whole = array_module(self.se), self.moments()
         spread = xp.nan_to_num(xp.sqrt(whole.var), nan=1.0) + 1e-20
+
+        def on_rows(mask: Array) -> Callable[[Array], tuple[Array, Array]]:
+            tilt, se, own, *rest = jax.tree.map(
+                lambda leaf: leaf[..., mask] if np.ndim(leaf) else leaf,
+                (self.tilt, self.se, self.prior.row_parameters(), score, whole.log_mass, spread),
+            )
+            return Tilted(self.prior.with_row_parameters(*own), tilt, se, self.integrator)._excess(*rest)
+
+        start, centres = xp.nan_to_num(whole.mean) + spread * score, self.pieces().loc
+        jumps = centres.reshape(len(centres), *[1] * (score.ndim - 1), -1)
+        return find_root(
+            self._excess(score, whole.log_mass, spread), start, spread, jumps=jumps, on_rows=on_rows
+        )
+
+    def _excess(self, score: Array, log_mass: Array, spread: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """A rising function that is zero at the quantile, with its slope.
+
+        It is the log of the nearer tail over the tail wanted, so extreme levels stay accurate.
+        """
+        xp, is_upper = array_module(self.se), score > 0
+        sign = xp.where(is_upper, -1, 1).astype(score.dtype)
+        log_wanted = normal.log_tail(-sign * score) + log_mass
         # A tail that holds the tilt's poles is slow to integrate, so it is taken as the whole less the rest.
-        # That loses digits, which can be spared at ordinary levels and where the density is not low.
+        # That magnifies the integrals' errors, by at most 500 if the tail and the density exceed 2e-3.
         is_slow = isinstance(self.tilt, Likelihood) and self.prior.family.smoothness == "quadratic"
         may_subtract = (abs(score) < 2.9) & by_precision(score, is_slow, False)
         poles = self.tilt.nearest_pole()[0] if isinstance(self.tilt, Likelihood) else 0
-        least_log_density = whole.log_mass + xp.log(2e-3 / xp.maximum(spread, 1))
+        least_log_density = log_mass + xp.log(2e-3 / xp.maximum(spread, 1))
 
         def excess(t: Array) -> tuple[Array, Array]:
             log_density, past_poles = self.log_density(t), t >= poles
             subtracts = may_subtract & (log_density > least_log_density) & (past_poles != is_upper)
             log_part = self.log_tail(t, is_upper ^ subtracts)
-            rest = xp.maximum(1 - xp.exp(log_part - whole.log_mass), 1e-12)
-            log_tail = xp.where(subtracts, whole.log_mass + xp.log(rest), log_part)
+            rest = xp.maximum(1 - xp.exp(log_part - log_mass), 1e-12)
+            log_tail = xp.where(subtracts, log_mass + xp.log(rest), log_part)
             return sign * (log_tail - log_wanted), xp.exp(log_density - log_tail)
 
-        start = xp.nan_to_num(whole.mean) + spread * score
-        return find_root(excess, start, spread, jumps=self.pieces().loc)
+        return excess
 
     def _conjugate_parts(self, pieces: Pieces, lower: Array, upper: Array) -> Moments:
         xp = array_module(self.se)

@@ -42,6 +42,7 @@ from jaxposi.numerics.precision import (
 from jaxposi.numerics.pytree import Pytree, is_readable, static
 
 _ROWS_SHOWN = 8
+_FEWEST_INTERPOLATED_INTERVALS = 2**13
 
 
 class Posterior(Pytree):
@@ -112,11 +113,12 @@ class Posterior(Pytree):
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """`(lower, upper)`, with at most `(1 - level) / 2` of the probability beyond each end."""
-        # Each end turns sharply in a different place, so each is interpolated on its own.
         score = _half_width_score(as_probability(level, "level"))
-        return self._summarise(summaries.Quantile, level=-score), self._summarise(
-            summaries.Quantile, level=score
-        )
+        if math.prod(self._shape_with(level=score)) < _FEWEST_INTERPOLATED_INTERVALS:
+            return self._summarise(summaries.Interval, level=score)
+        # Each end turns sharply in a different place, so each is interpolated on its own.
+        lower, upper = (self._summarise(summaries.Quantile, level=end) for end in (-score, score))
+        return lower, upper
 
     def logpdf(self, x: Any) -> Array:
         """The log density of the continuous part, which integrates to one less the point masses."""

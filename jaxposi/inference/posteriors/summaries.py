@@ -74,15 +74,29 @@ class Quantile(Location):
     integrals = 10
 
     def values(self, posterior: Tilted, row: Row) -> Any:
-        xp = array_module(row.b)
-        whole, scores = posterior.moments(), row.at
-        quantile = posterior.quantile(xp.where(xp.isinf(scores), 0, scores), whole)
+        xp, scores = array_module(row.b), row.at
+        quantile = posterior.quantile(xp.where(xp.isinf(scores), 0, scores))
         first, last = posterior.support()
         at_end = xp.where(xp.isnan(quantile), np.nan, xp.where(scores < 0, first, last))
         return xp.where(xp.isinf(scores), at_end, quantile)
 
     def has_kinks(self, shared: Prior) -> Array:
         return (shared.family.scales == 0).any() if isinstance(shared.family, NormalMixture) else True
+
+
+class Interval(Quantile):
+    """Both ends at once, from the upper one's score. The program is half as long as two of `Quantile`."""
+
+    integrals = 20
+
+    def values(self, posterior: Tilted, row: Row) -> Any:
+        return tuple(super().values(posterior, row._replace(at=array_module(row.b).stack([-row.at, row.at]))))
+
+    def finish(self, values: Any, rows: Row, shared: Prior) -> Any:
+        return tuple(end * rows.se for end in values)
+
+    def is_interpolated(self) -> bool:
+        return False
 
 
 class _LogValued(Summary):

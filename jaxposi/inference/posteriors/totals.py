@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jaxposi.model.affine import Affine
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.normal import normal_score
@@ -190,9 +189,7 @@ class _Summation:
 
         def change(draw: Any) -> Array:
             drawn = family._replace(**draw._asdict())
-            moved = post._replace(
-                prior=prior._replace(prior=drawn) if isinstance(prior, Affine) else drawn
-            ).mean()
+            moved = post._replace(prior=prior.with_family(drawn)).mean()
             return self._sum(weights, xp.where((moved == moved) & (mean == mean), moved - mean, 0))
 
         draws = family.draws  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """The risk on nodes of each row's own, for any prior and rule: what the shared nodes fall back on."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics import quadrature
+from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.moments import divide_or_zero, log_total, relative_to
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
@@ -53,7 +55,7 @@ def _walks(rule: Rule, se: Array) -> tuple[Array, Array, Array]:
 
 
 def _given_selection(
-    is_adjusted: bool, setting: Setting, prior: Prior, is_idle: Array
+    is_adjusted: bool, setting: Setting, is_idle: Array, prior: Prior
 ) -> tuple[Array, Array]:
     """The mean loss and the false sign rate, as integrals of posterior summaries over z."""
     xp = array_module(setting.se)
@@ -140,11 +142,23 @@ class RiskJob(SmoothJob):
         log_whole = 0 if shared.family.is_normalised else xp.logaddexp(log_total(*dropped[:2]), log_selected)
         exponent = xp.where(dropped.exponent == -np.inf, -1e30, dropped.exponent)
         masses = xp.exp(exponent - log_whole) * dropped.factor
-        if_selected, false_sign = _given_selection(self.is_adjusted, setting, shared, is_empty)
         log_counted = log_probability = log_selected - log_whole
-        if cautious is not shared:
-            log_counted = log_selected_mass(cautious, rule, se)
-            false_sign = _given_selection(self.is_adjusted, setting, cautious, is_empty)[1]
+        given_selection = functools.partial(_given_selection, self.is_adjusted, setting, is_empty)
+        if cautious is shared:
+            if_selected, false_sign = given_selection(shared)
+        else:
+            # One loop over the two priors compiles the integrals once.
+            both = map_lines(
+                lambda weights: given_selection(
+                    cautious.with_family(cautious.family._replace(weights=weights))
+                ),
+                xp.stack([prior.family.weights for prior in (shared, cautious)]),  # type: ignore[attr-defined]
+            )
+            log_counted, if_selected, false_sign = (
+                log_selected_mass(cautious, rule, se),
+                both[0][0],
+                both[1][1],
+            )
         terms = Terms(
             xp.where(is_empty, -np.inf, log_probability),
             (masses * rows.loss.if_dropped(dropped.mean, dropped.var)).sum(0),

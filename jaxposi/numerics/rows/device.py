@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxposi.numerics.batches import any_in_batch, one_at_a_time
-from jaxposi.numerics.precision import Array
+from jaxposi.numerics.precision import Array, is_on_cpu
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
 from jaxposi.numerics.rows.table import Table
@@ -20,7 +20,8 @@ from jaxposi.numerics.rows.tiles import WORD
 
 def _nth_true(words: Array, running: Array, ranks: Array) -> Array:
     """The positions of the set bits with these ranks. Packed bits make the search 32 times shorter."""
-    word = jnp.searchsorted(running, ranks, side="right").astype(ranks.dtype)
+    method = "scan" if is_on_cpu() else "scan_unrolled"
+    word = jnp.searchsorted(running, ranks, side="right", method=method).astype(ranks.dtype)
     at_or_above = lax.population_count(words[word][:, None] >> jnp.arange(1, WORD, dtype=jnp.uint32))
     return word * WORD + (at_or_above >= (running[word] - ranks)[:, None]).sum(1, dtype=ranks.dtype)
 

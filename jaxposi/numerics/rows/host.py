@@ -18,8 +18,11 @@ from jaxposi.numerics.rows.jobs import RowJob, run_direct
 from jaxposi.numerics.threads import numpy_as_engine
 
 _ROWS_BETWEEN_PATCHES = 2**22
-# NumPy gets through this much work while XLA compiles a job. A call's overhead equals this many rows.
-_WORK_OF_COMPILING, _ROWS_IN_A_CALL = 2**25, 2**8
+# NumPy gets through about this much work in the time that XLA takes to compile a job.
+_WORK_OF_COMPILING = 2**26
+# A NumPy call has the overhead of this many rows. Light jobs compile quickly, so a row counts for at least
+# this much work: any job is compiled by 2¹⁸ rows.
+_ROWS_IN_A_CALL, _LEAST_WORK = 2**8, 2**8
 _uncompiled_work: collections.Counter[Any] = collections.Counter()
 
 _direct = jax.jit(run_direct, static_argnums=(0, 3))
@@ -60,7 +63,7 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
         with eager_float64(device):
             _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch)
 
-    with ThreadPoolExecutor(1) as aside, eager_float64():
+    with ThreadPoolExecutor(1) as aside:
         # A first call then compiles the program for the missing rows while it compiles the table's.
         aside.submit(compile_direct, host_device())
         table = _prepare_table(job, plan, sample, shared, np.float64(size))
@@ -106,10 +109,11 @@ def _is_worth_compiling(job: RowJob, rows: Any, shared: Any, size: int) -> bool:
     The total then stays within about twice that of the better choice, however many calls follow.
     """
     kind = job, jax.tree.structure((rows, shared))
-    _uncompiled_work[kind] += (size + _ROWS_IN_A_CALL) * job.work(rows, shared)
+    _uncompiled_work[kind] += (size + _ROWS_IN_A_CALL) * max(job.work(rows, shared), _LEAST_WORK)
     return _uncompiled_work[kind] > _WORK_OF_COMPILING or host_device().platform != "cpu"
 
 
+@eager_float64()
 def _map_rows(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
     size, batch = math.prod(shape), tiles.batch_size(job, shared)
     few, is_few = max(1, batch // 64), size <= batch // 8
