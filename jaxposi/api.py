@@ -19,6 +19,7 @@ from jaxposi.inference.regression.result import RegressionFit
 from jaxposi.inference.risks.risk import Risk, risk
 from jaxposi.inference.risks.tuning import Tuning, tune
 from jaxposi.inference.simulation import simulate
+from jaxposi.inference.winners import winners
 from jaxposi.model.affine import Affine
 from jaxposi.model.column_rules import Columns, Lasso, Screen, Stepwise
 from jaxposi.model.covariates import CovariatePrior
@@ -27,7 +28,6 @@ from jaxposi.model.families import Flat, LaplaceMixture, NormalMixture, StudentT
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Above, Below, Between, Outside, Rule, threshold_from_p
 from jaxposi.model.weighted_rules import BestOf, Steps
-from jaxposi.model.winners import winners
 from jaxposi.storage import load_prior, save_prior
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Large inputs go through a table. A row's answer must not depend on that."""
+"""Large inputs are interpolated. A row's answer must not depend on that."""
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,8 @@ SOME = np.concatenate([np.arange(200), N - 1 - np.arange(200), RNG.integers(N, s
 
 @pytest.fixture
 def coverage(monkeypatch):
-    """The share of rows that tables answered, so that no test passes by falling back."""
-    shares, original = [], host._from_table
+    """The share of rows that interpolants answered, so that no test passes by falling back."""
+    shares, original = [], host._from_interpolant
 
     def counting(*arguments):
         results, missing = original(*arguments)
@@ -40,7 +40,7 @@ def coverage(monkeypatch):
         return mean, var
 
     monkeypatch.setattr(host, "_is_worth_compiling", lambda job, rows, shared, size: size > 10_000)
-    monkeypatch.setattr(host, "_from_table", counting)
+    monkeypatch.setattr(host, "_from_interpolant", counting)
     monkeypatch.setattr(moments, "_read_table", counting_on_shared_nodes)
     return lambda: np.median(shares)
 
@@ -167,14 +167,16 @@ def test_risk_over_many_thresholds(coverage):
     whole, alone = (
         jp.risk(jp.Between(-1, some), prior_named("sparse"), kind="random") for some in (cuts, cuts[::800])
     )
-    for tabulated, direct in zip(jax.tree.leaves(whole), jax.tree.leaves(alone), strict=True):
-        np.testing.assert_allclose(tabulated[::800], direct, rtol=1e-7)
+    for interpolated, direct in zip(jax.tree.leaves(whole), jax.tree.leaves(alone), strict=True):
+        np.testing.assert_allclose(interpolated[::800], direct, rtol=1e-7)
     assert coverage() > 0.9
 
 
-def test_jit_and_grad_use_the_table_too_in_float32(monkeypatch):
-    built, original = [], tiles.build_table
-    monkeypatch.setattr(tiles, "build_table", lambda *arguments: built.append(1) or original(*arguments))
+def test_jit_and_grad_interpolate_too_in_float32(monkeypatch):
+    built, original = [], tiles.build_interpolant
+    monkeypatch.setattr(
+        tiles, "build_interpolant", lambda *arguments: built.append(1) or original(*arguments)
+    )
     z, cuts, prior = np.float32(Z), np.float32(CUTS), prior_named("sparse")
 
     def total(z):

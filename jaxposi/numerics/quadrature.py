@@ -55,13 +55,13 @@ def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float =
     )
 
 
-def march(
+def integrate_adaptively(
     add_panel: Callable[[Any, Array, Array, Array], tuple[Any, Array | None]],
     total: Any,
     lower: Array,
     upper: Array,
     next_edge: Callable[[Any, Array], Array],
-    is_spent: Callable[[Any], Array] | None = None,
+    is_negligible: Callable[[Any], Array] | None = None,
 ) -> tuple[Any, Array]:
     """Cover each `[lower, upper]` with panels, for as many steps as the hardest row needs.
 
@@ -69,14 +69,14 @@ def march(
     integral of the integrand's derivative plus the boundary terms, on the same nodes.
 
     Args:
-        add_panel: `(total, left, right, forced) -> (total, strain)`, where the strain is the panel's
-            error over the error allowed, or 0 if `forced`. A panel with a strain above 1 is not added,
-            and is tried again, shorter. A strain of None accepts every panel.
+        add_panel: `(total, left, right, forced) -> (total, error_ratio)`, which is the panel's
+            error over the error allowed, or 0 if `forced`. A panel with a ratio above 1 is not added,
+            and is tried again, shorter. A ratio of None accepts every panel.
         total: The empty sum.
         lower: Where each integral starts.
         upper: Where it ends.
         next_edge: `(total, left) -> right`, the furthest that a panel may reach.
-        is_spent: Says from the sum so far that the rest of a row's range can be left out.
+        is_negligible: Says from the sum so far that the rest of a row's range can be left out.
 
     Returns:
         The sum, and whether each row reached its end.
@@ -92,15 +92,20 @@ def march(
         right = xp.maximum(xp.where(share < 1, start + share * (edge - start), edge), shortest)
         forced = (right == shortest) | ~(left < upper)
         right = xp.where(right < upper, right, upper)
-        total, strain = add_panel(total, left, right, forced)
-        if strain is None:
+        total, error_ratio = add_panel(total, left, right, forced)
+        if error_ratio is None:
             return total, right, share, count + 1
         # The next panel takes a share of the widest allowed, steered by how close this one came.
-        refused, taken = strain > 1, frozen(right - left) / (edge - start)
-        grown = xp.minimum(share * xp.where(strain < 1e-4, 2.5, 1), 1)
-        share = xp.where(refused, taken * xp.where(strain > 1e3, 0.35, 0.7), grown)
+        refused, taken = error_ratio > 1, frozen(right - left) / (edge - start)
+        grown = xp.minimum(share * xp.where(error_ratio < 1e-4, 2.5, 1), 1)
+        share = xp.where(refused, taken * xp.where(error_ratio > 1e3, 0.35, 0.7), grown)
         left = xp.where(refused, left, right)
-        return total, left if is_spent is None else xp.where(is_spent(total), upper, left), share, count + 1
+        return (
+            total,
+            left if is_negligible is None else xp.where(is_negligible(total), upper, left),
+            share,
+            count + 1,
+        )
 
     total, left, _, _ = while_loop(
         lambda state: (state[1] < upper).any() & (state[3] < MAX_PANELS),

@@ -76,7 +76,7 @@ class Integrand(NamedTuple):
         xp = array_module(self.tilt)
         far = by_precision(self.scale, 1e40, 1e12)
         if isinstance(self.tilt, RuleTilt):
-            return self._search_window(self.tilt.marks(), far)
+            return self._search_window(self.tilt.bends(), far)
         zones = self.tilt.zones()
         target = zones.target + self.slope / self.scale
         curvature = zones.curvature + self.curvature / self.scale**2
@@ -96,14 +96,14 @@ class Integrand(NamedTuple):
         upper = xp.where(remaining > 0, xp.minimum(nearest + reach, right), mode).max(0)
         return lower, upper, peak, (lower <= -far) | (upper >= far)
 
-    def _search_window(self, marks: list[Array], far: float) -> tuple[Array, Array, Array, Array]:
-        """For a tilt with no envelope: the span of the high points on ladders about each known feature."""
+    def _search_window(self, bends: list[Array], far: float) -> tuple[Array, Array, Array, Array]:
+        """For a tilt with no envelope: the span of the high values among probes around each known feature."""
         xp = array_module(self.tilt)
-        ladder = xp.asarray(np.sinh(np.linspace(-12, 12, 25)), self.scale.dtype)[:, None]
-        # A normal piece and a normal likelihood would peak at this share of the way to the mark.
+        offsets = xp.asarray(np.sinh(np.linspace(-12, 12, 25)), self.scale.dtype)[:, None]
+        # A normal piece and a normal likelihood would peak at this share of the way to the bend.
         share = self.scale**2 / (self.scale**2 + self.curvature)
         probes = xp.concatenate(
-            [ladder * self.scale, *(ladder + mark for mark in marks), xp.stack(marks) * share]
+            [offsets * self.scale, *(offsets + bend for bend in bends), xp.stack(bends) * share]
         )
         inset = 1e-3 * xp.minimum(xp.minimum(self.scale, 1), self.upper - self.lower)
         probes = xp.clip(probes, self.lower + inset, self.upper - inset)
@@ -116,8 +116,8 @@ class Integrand(NamedTuple):
         first, last = xp.where(matters, probes, far).min(0), xp.where(matters, probes, -far).max(0)
         lower = xp.maximum(xp.where(probes < first, probes, -far).max(0), self.lower)
         upper = xp.minimum(xp.where(probes > last, probes, far).min(0), self.upper)
-        is_void = heights.max(0) == -np.inf
-        lower, upper = xp.where(is_void, peak, lower), xp.where(is_void, peak, upper)
+        is_zero = heights.max(0) == -np.inf
+        lower, upper = xp.where(is_zero, peak, lower), xp.where(is_zero, peak, upper)
         return lower, upper, peak, (lower <= -far) | (upper >= far)
 
     def _probe(self, mode: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

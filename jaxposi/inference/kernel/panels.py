@@ -14,14 +14,14 @@ from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Moments:
     # A log-concave integrand has no surprises. For any other, each panel's error is measured.
     xp = array_module(window.peak)
-    trusted, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
+    is_log_concave, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
     rounding = np.finfo(peak.dtype).eps
 
     def add_panel(state: tuple[Moments, Array], left: Array, right: Array, forced: Array) -> tuple:
         total, least_log_mass = state
         t = quadrature.panel_nodes(left, right, points)
         exponent, half = integrand.exponent_change(peak, t), (right - left) / 2
-        if trusted:
+        if is_log_concave:
             top, heights = xp.zeros_like(half), exp(exponent)
         else:
             exponent = xp.where(half > 0, exponent, -np.inf)
@@ -31,7 +31,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
         centre = divide_or_zero(first, mass)
         spread = divide_or_zero(second, mass) - centre * centre
         panel = Moments(top, mass * half, (left - peak) + half * (1 + centre), half * half * spread)
-        if trusted:
+        if is_log_concave:
             return (_join(total, panel), least_log_mass), None
 
         # Even a refused panel shows how much mass there is at least, which lets slopes far below go.
@@ -45,13 +45,15 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
         # A rule's own functions may subtract terms as large as t².
         size = (left + tilt.origin) ** 2 / 10 if isinstance(tilt, RuleTilt) else 0
         noise = 100 * rounding * mass * (1 + abs(top) + abs(left) + size)
-        strain = xp.where(forced | (roughness < noise), 0, error * half / (tolerance * xp.exp(known - top)))
-        strain = frozen(xp.where(xp.isnan(strain), 0, strain))
-        panel = panel._replace(factor=xp.where(strain > 1, 0, panel.factor))
-        return (mix(jax.tree.map(lambda *pair: xp.stack(pair), total, panel)), least_log_mass), strain
+        error_ratio = xp.where(
+            forced | (roughness < noise), 0, error * half / (tolerance * xp.exp(known - top))
+        )
+        error_ratio = frozen(xp.where(xp.isnan(error_ratio), 0, error_ratio))
+        panel = panel._replace(factor=xp.where(error_ratio > 1, 0, panel.factor))
+        return (mix(jax.tree.map(lambda *pair: xp.stack(pair), total, panel)), least_log_mass), error_ratio
 
     def next_edge(_: tuple[Moments, Array], left: Array) -> Array:
-        if trusted or isinstance(tilt, RuleTilt):
+        if is_log_concave or isinstance(tilt, RuleTilt):
             return left + integrand.widest(left)
         # A window that is very long only for safety's sake is crossed in strides.
         stride = xp.minimum(abs(left), abs(left - peak)) / 8
@@ -59,7 +61,9 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
 
     zero = xp.zeros_like(peak)
     start = (Moments(zero, zero, zero, zero), zero - np.inf)
-    (total, _), finished = quadrature.march(add_panel, start, window.lower, window.upper, next_edge)
+    (total, _), finished = quadrature.integrate_adaptively(
+        add_panel, start, window.lower, window.upper, next_edge
+    )
     return total._replace(factor=xp.where(finished, total.factor, np.nan))
 
 

@@ -19,12 +19,12 @@ from jaxposi.numerics.elementary import rsqrt
 from jaxposi.numerics.loops import map_pairs
 from jaxposi.numerics.moments import Moments, log_total, mix
 from jaxposi.numerics.partials import through_partials
-from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu, uses_jax
 from jaxposi.numerics.roots import find_root
 
 # For a piece of each smoothness: the trapezoid rule, adaptive panels, and those at two node counts.
 _TYPICAL_NODES = {"quadratic": 40, "analytic": 250, "unknown": 400}
-_FEWEST_FOR_TRAPEZOID = 2**10 + 1
+_MOST_ON_PANELS_ALONE = 2**10
 
 
 def has_closed_form(prior: Prior, is_adjusted: bool, integrator: Integrator | None) -> bool:
@@ -108,7 +108,8 @@ class Tilted(NamedTuple):
         nodes = by_precision(self.se, 90, 60)
         is_log_concave = self.prior.family.smoothness == "quadratic" and not isinstance(self.tilt, RuleTilt)
         # The trapezoid rule saves nodes but lengthens the program, which pays only in a CPU's large batches.
-        if not (is_log_concave and is_on_cpu() and self.se.size >= _FEWEST_FOR_TRAPEZOID):
+        at_once = self.se.size * (1 if uses_jax(self.se) else self.prior.piece_count())
+        if not (is_log_concave and is_on_cpu() and at_once > _MOST_ON_PANELS_ALONE):
             return Grid(nodes)
         has_no_ends = isinstance(self.prior.family, NormalMixture | Flat) and not is_cut
         return RayThenGrid(nodes, is_folded=has_no_ends and isinstance(self.tilt, Likelihood))

@@ -192,7 +192,7 @@ class RuleTilt(Pytree):
     def factor(self, t: Array) -> Array:
         return array_module(t).ones_like(t)
 
-    def marks(self) -> list[Array]:
+    def bends(self) -> list[Array]:
         """The places near which the tilt may change on the scale of one standard error."""
         xp = array_module(self.origin)
         places = self.rule.bends() + ([] if self.z is None else [self.z])
@@ -200,9 +200,9 @@ class RuleTilt(Pytree):
 
     def widest(self, t: Array, bell: Array) -> Array:
         xp = array_module(t)
-        widths = [width_near_pole(t, mark, _BOUND_POLE) for mark in self.marks()]
-        # A panel ends on each mark, where the weight may jump.
-        widths += [xp.where(mark > t + 1e-6 * (1 + abs(t)), mark - t, np.inf) for mark in self.marks()]
+        widths = [width_near_pole(t, bend, _BOUND_POLE) for bend in self.bends()]
+        # A panel ends on each bend, where the weight may jump.
+        widths += [xp.where(bend > t + 1e-6 * (1 + abs(t)), bend - t, np.inf) for bend in self.bends()]
         return functools.reduce(xp.minimum, widths)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxposi.inference.eager_arguments import whole_number
 from jaxposi.inference.frames import data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
@@ -24,7 +24,6 @@ from jaxposi.inference.text_table import text_table
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule, is_usable
-from jaxposi.model.winners import check_top
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
@@ -42,7 +41,7 @@ from jaxposi.numerics.precision import (
 from jaxposi.numerics.pytree import Pytree, is_readable, static
 
 _ROWS_SHOWN = 8
-_FEWEST_INTERPOLATED_INTERVALS = 2**13
+_FEWEST_INTERPOLATED_INTERVALS = 2**10
 
 
 class Posterior(Pytree):
@@ -157,8 +156,7 @@ class Posterior(Pytree):
 
         Ties are broken at random, and bad rows take no part. The prior is taken as known.
         """
-        check_top(top)
-        return rank_probability(self, top)
+        return rank_probability(self, whole_number(top, "top"))
 
     @standard_promotion()
     def replication(self, se: Any, selection: Any) -> Array:
@@ -298,8 +296,7 @@ def _half_width_score(level: Array) -> Array:
 
 def normal_draws(key: Array, n: int, shape: tuple[int, ...], inputs: Any) -> Array:
     """Standard normal draws of shape `(n, *shape)`, of the kind and precision that `inputs` call for."""
-    if not isinstance(n, numbers.Integral) or n < 0:
-        raise ValueError(f"n must be a whole number that is not negative, not {n!r}")
+    n = whole_number(n, "n", least=0)
     if not isinstance(key, jax.Array):
         raise ValueError("key must be a JAX random key, such as jax.random.key(0)")
     if uses_jax(inputs) or isinstance(key, jax.core.Tracer):

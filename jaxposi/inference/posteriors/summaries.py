@@ -17,7 +17,7 @@ from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def _allowed(like: Array) -> float:
-    """A table's share of the promised error in a mean, in standard errors."""
+    """An interpolant's share of the promised error in a mean, in standard errors."""
     return by_precision(like, 7e-8, 4e-5)
 
 
@@ -30,7 +30,7 @@ def _is_symmetric(row: Row) -> bool:
 
 
 class MeanAndVariance(Summary):
-    """The core's mean has the sign of b taken out, so that a symmetric problem needs half the table."""
+    """The core's mean has the sign of b taken out, so that a symmetric problem needs half the interpolant."""
 
     def in_bulk(self, rows: Row, shared: Prior) -> tuple[Any, Array] | None:
         return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, rows, shared)
@@ -87,7 +87,7 @@ class Quantile(Location):
 class Interval(Quantile):
     """Both ends at once, from the upper one's score. The program is half as long as two of `Quantile`."""
 
-    integrals = 20
+    integrals = 13
 
     def values(self, posterior: Tilted, row: Row) -> Any:
         return tuple(super().values(posterior, row._replace(at=array_module(row.b).stack([-row.at, row.at]))))
@@ -138,13 +138,13 @@ class FalseSignRate(_LogValued):
 
 
 class _Normalised(_LogValued):
-    """A closed form divided by the posterior's mass. Only the mass is tabulated."""
+    """A closed form divided by the posterior's mass. Only the mass is interpolated."""
 
     def values(self, posterior: Tilted, row: Row) -> Array:
         return posterior.moments().log_mass
 
     def to_chart(self, rows: Row) -> tuple[Array, Row]:
-        # The argument is no axis, but the table needs one even where nothing else varies.
+        # The argument is no axis, but the interpolant needs one even where nothing else varies.
         b = jnp.broadcast_to(rows.b, jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(rows))))
         return super().to_chart(
             rows._replace(b=b, at=jax.tree.map(lambda at: jnp.zeros((), at.dtype), rows.at))

@@ -90,7 +90,7 @@ def _given_selection(
         return whole.log_mass + log_weight, xp.stack([xp.ones_like(error), error, wrong], 1)
 
     def add_panel(state: tuple[Array, ...], left: Array, right: Array, forced: Array) -> tuple:
-        top, sums, spent = state
+        top, sums, is_done = state
         half = (right - left) / 2
         log_density, factors = integrands(quadrature.panel_nodes(left, right, points), half > 0)
         log_density, factors = xp.where(half > 0, log_density, -np.inf), xp.where(half > 0, factors, 0)
@@ -101,12 +101,12 @@ def _given_selection(
         # Besides the sums so far, a small share of the peak bounds the whole from below.
         floor = xp.array([1e-4, 1e-20, 1e-30], se.dtype)[:, None, None] / steepest
         allowed = by_precision(se, 2e-10, 1e-6) * (abs(sums + masses * half).sum(1, keepdims=True) + floor)
-        strain = xp.nan_to_num(quadrature.analytic_error(roughness, abs(masses)) * half / allowed).max(0)
-        strain = frozen(xp.where(forced, 0, strain))
-        accepted = strain <= 1
+        error_ratio = xp.nan_to_num(quadrature.analytic_error(roughness, abs(masses)) * half / allowed).max(0)
+        error_ratio = frozen(xp.where(forced, 0, error_ratio))
+        accepted = error_ratio <= 1
         last = abs(values[-1] * right)
-        spent |= accepted & (right > horizon) & ~(last > allowed / 10).any(0)
-        return (new_top, sums + xp.where(accepted, masses * half, 0), spent), strain
+        is_done |= accepted & (right > horizon) & ~(last > allowed / 10).any(0)
+        return (new_top, sums + xp.where(accepted, masses * half, 0), is_done), error_ratio
 
     def next_edge(state: tuple[Array, ...], left: Array) -> Array:
         right = left + quadrature.width_near_pole(left, centres, 1.5 * spreads).min(0)
@@ -119,8 +119,8 @@ def _given_selection(
         xp.zeros((3, *starts.shape), se.dtype),
         xp.zeros(starts.shape, bool),
     )
-    (_, sums, _), finished = quadrature.march(
-        add_panel, start, starts, ends, next_edge, is_spent=lambda state: state[2]
+    (_, sums, _), finished = quadrature.integrate_adaptively(
+        add_panel, start, starts, ends, next_edge, is_negligible=lambda state: state[2]
     )
     mass, error, wrong = xp.where(finished, sums, np.nan).sum(1)
     return divide_or_zero(error, mass), divide_or_zero(wrong, mass)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from jaxposi.arrays import Floats
+from jaxposi.inference.winners import winners
 from jaxposi.interfaces.adjustment.model import Model
 from jaxposi.interfaces.adjustment.rows import Calibration, Rows, joined_rows
 from jaxposi.interfaces.adjustment.survey import Survey
-from jaxposi.model.winners import winners
 
 _MOST_RANKED_ROWS = 10**6
 

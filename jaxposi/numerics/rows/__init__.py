@@ -1,1 +1,1 @@
-"""Runs a function of each row: in batches, through tables, on any device, and under differentiation."""
+"""Runs a function of each row: in batches, through interpolants, on any device, and under differentiation."""

@@ -13,8 +13,8 @@ from jax import lax
 from jaxposi.numerics.batches import any_in_batch, one_at_a_time
 from jaxposi.numerics.precision import Array, is_on_cpu
 from jaxposi.numerics.rows import tiles
+from jaxposi.numerics.rows.interpolant import Interpolant
 from jaxposi.numerics.rows.jobs import RowJob, run_direct
-from jaxposi.numerics.rows.table import Table
 from jaxposi.numerics.rows.tiles import WORD
 
 
@@ -51,11 +51,11 @@ def _fill_in(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def run_tile(job: RowJob, plan: tiles.Plan, table: Table | None, rows: Any, shared: Any) -> Any:
-    """The job's results on one tile: from the table where it can, and otherwise from the core."""
-    if table is None:
+def run_tile(job: RowJob, plan: tiles.Plan, interpolant: Interpolant | None, rows: Any, shared: Any) -> Any:
+    """The job's results on one tile: from the interpolant where it can, and otherwise from the core."""
+    if interpolant is None:
         return run_direct(job, rows, shared, plan.tile)
-    results, missing = tiles.run_from_table(job, plan, table, rows, shared)
+    results, missing = tiles.run_from_interpolant(job, plan, interpolant, rows, shared)
     return _fill_in(job, results, missing, functools.partial(_pick, rows, (plan.tile,)), shared, plan.batch)
 
 
@@ -97,12 +97,12 @@ class Tiling(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def table(self, rows: Any, shared: Any) -> Table | None:
+    def interpolant(self, rows: Any, shared: Any) -> Interpolant | None:
         if not self.plan.sample:
             return None
         chosen = jnp.asarray(tiles.sample_rows(self.plan, self.size).astype(tiles.index_type(self.size)))
         sample = _pick(rows, self.shape, chosen)
-        return tiles.prepare_table(self.job, self.plan, sample, shared, float(self.size))
+        return tiles.prepare_interpolant(self.job, self.plan, sample, shared, float(self.size))
 
     def read(self, rows: Any, start: Array) -> Any:
         def read_leaf(leaf: Array) -> Array:
@@ -130,9 +130,9 @@ def map_on_device(job: RowJob, rows: Any, shared: Any) -> Any:
     # Batched, these loops would copy their whole output at every step.
     @one_at_a_time
     def run_all(rows: Any, shared: Any) -> Any:
-        table = tiling.table(rows, shared)
+        interpolant = tiling.interpolant(rows, shared)
         return tiles.fill_in_steps(
-            lambda start: run_tile(job, plan, table, tiling.read(rows, start), shared), size, plan.tile
+            lambda start: run_tile(job, plan, interpolant, tiling.read(rows, start), shared), size, plan.tile
         )
 
     return tiling.unflatten(run_all(rows, shared))

@@ -28,8 +28,8 @@ _uncompiled_work: collections.Counter[Any] = collections.Counter()
 _direct = jax.jit(run_direct, static_argnums=(0, 3))
 # For a handful of rows that NumPy cannot take, nearly all of the wait is for the compiler.
 _direct_unoptimised = jax.jit(run_direct, static_argnums=(0, 3), compiler_options=quick_to_compile(level=0))
-_prepare_table = jax.jit(tiles.prepare_table, static_argnums=(0, 1))
-_from_table = jax.jit(tiles.run_from_table, static_argnums=(0, 1))
+_prepare_interpolant = jax.jit(tiles.prepare_interpolant, static_argnums=(0, 1))
+_from_interpolant = jax.jit(tiles.run_from_interpolant, static_argnums=(0, 1))
 
 
 def _map_direct(
@@ -53,7 +53,7 @@ def _map_on_numpy(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], t
     return fill_by_tiles(run, math.prod(shape), tile)
 
 
-def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
+def _map_interpolated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
     size = math.prod(shape)
     # Threads share out the tiles here, so each look-up can be small enough to stay in a core's cache.
     plan = plan._replace(stride=plan.stride // 4)
@@ -64,9 +64,9 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
             _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch)
 
     with ThreadPoolExecutor(1) as aside:
-        # A first call then compiles the program for the missing rows while it compiles the table's.
+        # A first call then compiles the program for the missing rows while it compiles the interpolant's.
         aside.submit(compile_direct, host_device())
-        table = _prepare_table(job, plan, sample, shared, np.float64(size))
+        interpolant = _prepare_interpolant(job, plan, sample, shared, np.float64(size))
         shared = jax.device_put(shared)
 
     def run(start: int, stop: int) -> Any:
@@ -75,7 +75,7 @@ def _map_tabulated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], 
                 read_tile(leaf, shape, start, stop, plan.tile) if leaf.size > 1 else np.float64(leaf.item())
             )
 
-        return _from_table(job, plan, table, jax.tree.map(read, rows), shared)
+        return _from_interpolant(job, plan, interpolant, jax.tree.map(read, rows), shared)
 
     # After the first, tiles start where JAX can read the largest input in place.
     results, missing = fill_by_tiles(
@@ -124,7 +124,7 @@ def _map_rows(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> An
             return _map_direct(job, rows, shared, shape, few, _direct_unoptimised)
     plan = tiles.make_plan(job, rows, shared, size)
     if plan.sample:
-        return _map_tabulated(job, rows, shared, shape, plan)
+        return _map_interpolated(job, rows, shared, shape, plan)
     return _map_direct(job, rows, shared, shape, few if is_few else batch)
 
 

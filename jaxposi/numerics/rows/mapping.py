@@ -23,7 +23,7 @@ from jaxposi.numerics.rows.sharding import Layout, find_layout, on_each_device
 from jaxposi.numerics.rows.shared_changes import change_in_tiles
 from jaxposi.numerics.rows.with_partials import WithPartials
 
-# Beyond this, partials in the shared parameters are not stored. That takes a second table to compile.
+# Beyond this, partials in the shared parameters are not stored. That takes a second interpolant to compile.
 _MOST_STORED_PARTIALS = 2**24
 
 

@@ -25,14 +25,14 @@ class Stencil(NamedTuple):
         points: Shape (dimensions, points).
         to_chebyshev: From values to Chebyshev coefficients, up to two degrees more than are kept.
         to_terms: From those to monomial coefficients, of shape (terms, lanes, coefficients).
-        blame: Shape (coefficients, dimensions). Each axis's share in each coefficient that the
+        error_shares: Shape (coefficients, dimensions). Each axis's share in each coefficient that the
             polynomial leaves out. Their sizes add up to an estimate of its error.
     """
 
     points: np.ndarray
     to_chebyshev: np.ndarray
     to_terms: np.ndarray
-    blame: np.ndarray
+    error_shares: np.ndarray
 
 
 def _steps(dimensions: int) -> list[int]:
@@ -68,8 +68,8 @@ def stencil(dimensions: int) -> Stencil:
     stored = np.array(list(_terms(_steps(dimensions), DEGREE)))[:, None] + np.array(_lanes(dimensions))
     kept = (powers == stored[:, :, None]).all(-1).any((0, 1))
     to_terms = monomials[powers, stored[:, :, None]].prod(-1) * kept
-    blame = powers / np.maximum(powers.sum(1), 1)[:, None] * ~kept[:, None]
-    return Stencil(grid[chosen].T, np.linalg.inv(basis[chosen]), to_terms, blame)
+    shares = powers / np.maximum(powers.sum(1), 1)[:, None] * ~kept[:, None]
+    return Stencil(grid[chosen].T, np.linalg.inv(basis[chosen]), to_terms, shares)
 
 
 def evaluate_lanes(coefficient: Callable[[int], Array], point: list[Array]) -> Array:

@@ -35,11 +35,13 @@ def change_in_tiles(
         tiling = tiling._replace(
             plan=tiling.plan._replace(tile=min(tiling.plan.tile, 64 * tiling.plan.stride))
         )
-    table = one_at_a_time(tiling.table)(*lax.stop_gradient((rows, shared))) if tiling.plan.sample else None
+    interpolant = (
+        one_at_a_time(tiling.interpolant)(*lax.stop_gradient((rows, shared))) if tiling.plan.sample else None
+    )
 
     @jax.custom_jvp
-    def partials_of(table: Any, rows: Any, shared: Any) -> Any:
-        return one_at_a_time(functools.partial(run_tile, job, tiling.plan))(table, rows, shared)
+    def partials_of(interpolant: Any, rows: Any, shared: Any) -> Any:
+        return one_at_a_time(functools.partial(run_tile, job, tiling.plan))(interpolant, rows, shared)
 
     partials_of.defjvp(
         lambda primals, tangents: jvp_of_moving(differentiable, primals[1:], tangents[1:]),
@@ -48,7 +50,7 @@ def change_in_tiles(
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def change_from(start: Array) -> Any:
-        results, partials = partials_of(table, tiling.read(rows, start), shared)
+        results, partials = partials_of(interpolant, tiling.read(rows, start), shared)
         return job.changes(results, partials, ((), changes), shared)
 
     size, tile = tiling.size, tiling.plan.tile

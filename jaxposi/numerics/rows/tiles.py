@@ -1,4 +1,4 @@
-"""How many rows are worked on at once, and whether a table is worth building."""
+"""How many rows are worked on at once, and whether an interpolant is worth building."""
 
 import functools
 import math
@@ -11,15 +11,15 @@ import numpy as np
 from jax import lax
 
 from jaxposi.numerics.precision import Array, is_on_cpu
+from jaxposi.numerics.rows.interpolant import BINS, Interpolant, chart_axes, look_up
 from jaxposi.numerics.rows.jobs import RowJob, SmoothJob, run_finish
-from jaxposi.numerics.rows.table import BINS, Table, chart_axes, look_up
-from jaxposi.numerics.rows.tabulation import build_table
+from jaxposi.numerics.rows.refinement import build_interpolant
 
 # An interpolant is built once it would save this much work, which is about what building one takes.
 _WORTH_INTERPOLATING = 2**23
 # By the number of axes: the work of one look-up, whose polynomial has 10, 55 or 220 terms.
 _LOOK_UP_WORK = {1: 0.7, 2: 1.3, 3: 5}
-# By the number of axes: with fewer rows, a table has about as many nodes as there are rows.
+# By the number of axes: with fewer rows, an interpolant has about as many nodes as there are rows.
 _FEWEST_ROWS = {1: 2**9, 2: 2**15, 3: 2**17}
 WORD = 32  # tiles are whole words of flags
 
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
     tile: int  # what one step of the outer loop takes
     batch: int  # what the core takes at once
-    sample: int = 0  # what a table is planned from; 0 for no table
+    sample: int = 0  # what an interpolant is planned from; 0 for no interpolant
     stride: int = 0  # what is looked up at once
 
 
@@ -68,12 +68,12 @@ def _count_axes(job: SmoothJob, structure: Any, varies: tuple[bool, ...]) -> int
 
 
 def sample_rows(plan: Plan, size: int) -> np.ndarray:
-    """Which rows to plan a table from. They are fixed, and scattered so as not to echo a grid."""
+    """Which rows to plan an interpolant from. They are fixed, and scattered so as not to echo a grid."""
     return np.random.default_rng(0).integers(size, size=plan.sample)
 
 
-def prepare_table(job: Any, plan: Plan, sample: Any, shared: Any, size: Array) -> Table:
-    return build_table(job, sample, shared, size / plan.sample, plan.batch)
+def prepare_interpolant(job: Any, plan: Plan, sample: Any, shared: Any, size: Array) -> Interpolant:
+    return build_interpolant(job, sample, shared, size / plan.sample, plan.batch)
 
 
 def index_type(size: int) -> Any:
@@ -107,15 +107,17 @@ def select_rows(rows: Any, choose: Callable[[Array], Array]) -> Any:
     return jax.tree.map(lambda leaf: choose(leaf) if leaf.ndim else leaf, rows)
 
 
-def run_from_table(job: Any, plan: Plan, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
-    """The job's results on a tile by way of the table, and which rows still need the core."""
+def run_from_interpolant(
+    job: Any, plan: Plan, interpolant: Interpolant, rows: Any, shared: Any
+) -> tuple[Any, Array]:
+    """The job's results on a tile by way of the interpolant, and which rows still need the core."""
 
     def run(start: Array) -> tuple[Any, Array]:
         part = select_rows(rows, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, plan.stride))
-        values, missing = look_up(job, table, part, shared)
+        values, missing = look_up(job, interpolant, part, shared)
         # A row that holds a NaN has no use for the core.
-        is_void = functools.reduce(jnp.logical_or, map(jnp.isnan, jax.tree.leaves(part)))
-        values = jax.tree.map(lambda value: jnp.where(is_void, jnp.nan, value), values)
-        return run_finish(job, values, part, shared), missing & ~is_void
+        is_nan = functools.reduce(jnp.logical_or, map(jnp.isnan, jax.tree.leaves(part)))
+        values = jax.tree.map(lambda value: jnp.where(is_nan, jnp.nan, value), values)
+        return run_finish(job, values, part, shared), missing & ~is_nan
 
     return fill_in_steps(run, plan.tile, plan.stride)

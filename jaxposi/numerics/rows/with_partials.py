@@ -16,7 +16,7 @@ from jaxposi.numerics.rows.jobs import SmoothJob
 class WithPartials(SmoothJob):
     """A job's results and, along a new leading axis, their partial derivatives.
 
-    Derivatives are row functions too, so they get the same batching and tables, and reverse mode
+    Derivatives are row functions too, so they get the same batching and interpolants, and reverse mode
     never has to store a quadrature. Wrapping this job again gives second derivatives.
 
     Attributes:
@@ -69,7 +69,7 @@ class WithPartials(SmoothJob):
         return self.job.accepts(shared)
 
     def tolerance(self, values: Any, rows: Any) -> Any:
-        # The values decide how fine the table is. The partials vary on the same scales, so they need
+        # The values decide how fine the interpolant is. The partials vary on the same scales, so they need
         # only a loose check, relative to the largest in the cell since they cross zero.
         def loose(of_value: Array, partial: Array) -> Array:
             largest = jnp.where(jnp.isfinite(partial), jnp.abs(partial), 0).max(-1, keepdims=True)

@@ -27,7 +27,7 @@ from jaxposi.numerics import chebyshev
 from jaxposi.numerics.elementary import log
 from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.rows.host_tiles import aligned_empty
-from jaxposi.numerics.rows.table import take
+from jaxposi.numerics.rows.interpolant import take
 
 # Mass at Δ from the centre costs the variance Δ² (Δ / 16)¹⁰ / 10!, which is 3e-9 at Δ = 7.
 _Z_TERMS, _Z_CELLS_PER_UNIT = 12, 8

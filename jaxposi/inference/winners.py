@@ -1,11 +1,11 @@
 """The rule that picks each group's largest estimates."""
 
-import numbers
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxposi.inference.eager_arguments import whole_number
 from jaxposi.model.covariates import Categories, as_columns
 from jaxposi.model.rules import Above, is_usable
 from jaxposi.numerics.precision import (
@@ -35,7 +35,7 @@ def winners(b: Any, se: Any = 1.0, groups: Any = None, top: int = 1) -> Above:
     Above(threshold=[2.4, 0.6, 0.2, 1.6])
     """
     b, se, codes = as_array(b, "b") * 1.0, as_array(se, "se"), _codes(groups)
-    check_top(top)
+    top = whole_number(top, "top")
     shape, xp = broadcast_shape(b=b, se=se, groups=codes), array_module((b, se, codes))
     b, se, codes = (xp.broadcast_to(each, shape).ravel() for each in (b, se, codes))
     is_good = is_usable(se, b=b) & (codes == codes)
@@ -50,11 +50,6 @@ def winners(b: Any, se: Any = 1.0, groups: Any = None, top: int = 1) -> Above:
     is_finite = to_beat > -np.inf
     thresholds = xp.where(is_finite, xp.where(is_finite, to_beat, 0) / xp.where(is_good, se, 1), -np.inf)
     return Above(xp.where(is_good, thresholds, np.nan).reshape(shape))
-
-
-def check_top(top: Any) -> None:
-    if not isinstance(top, numbers.Integral) or top < 1:
-        raise ValueError(f"top must be a whole number of at least 1, not {top!r}")
 
 
 def _codes(groups: Any) -> Array:

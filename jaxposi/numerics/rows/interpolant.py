@@ -1,4 +1,4 @@
-"""A piecewise polynomial that stands in for a job's core: its layout, and how rows are looked up.
+"""A piecewise polynomial that approximates a job's core: its layout, and how rows are looked up.
 
 The axes are the job's chart coordinates, cut into equal bins. Each cell is a box of bins with a
 polynomial of its own. Rows in no cell are left to the core itself.
@@ -23,7 +23,7 @@ from jaxposi.numerics.rows.polynomials import evaluate_lanes, join_lanes
 BINS = {1: (4096,), 2: (256, 64), 3: (128, 16, 32)}
 
 
-class Ruler(NamedTuple):
+class Binning(NamedTuple):
     """Where the bins start on each axis, and how many there are to a unit."""
 
     origin: Array
@@ -40,8 +40,8 @@ class Ruler(NamedTuple):
         return positions, bins, within
 
 
-class Table(Pytree):
-    ruler: Ruler
+class Interpolant(Pytree):
+    binning: Binning
     is_empty: Array
     cell_of_bin: Array  # flat over (branch, *bins), with a last entry for rows out of range; 0 is no cell
     centres: Array  # (axes, cells), in bins
@@ -71,42 +71,42 @@ def take(array: Array, index: Array) -> Array:
     return lax.gather(array, index[:, None], axes, (1, *array.shape[1:]), mode="promise_in_bounds")
 
 
-def _sizes_by_pass(table: Table) -> list[list[int]]:
+def _sizes_by_pass(interpolant: Interpolant) -> list[list[int]]:
     """How many polynomials each of the core's values has, grouped by the pass that evaluates them.
 
     Single ones share a pass, to fill a vector register. A value with many, such as a row of partial
     derivatives, has a pass of its own, which the compiler drops if the caller ignores that value.
     """
-    runs = itertools.groupby(map(math.prod, table.shapes))
+    runs = itertools.groupby(map(math.prod, interpolant.shapes))
     return [sizes for size, run in runs for sizes in ([list(run)] if size == 1 else [[size] for _ in run])]
 
 
-def _passes(table: Table) -> list[slice]:
-    ends = np.cumsum([0, *map(sum, _sizes_by_pass(table))])
-    ends *= table.coefficients.shape[-1] // ends[-1]
+def _passes(interpolant: Interpolant) -> list[slice]:
+    ends = np.cumsum([0, *map(sum, _sizes_by_pass(interpolant))])
+    ends *= interpolant.coefficients.shape[-1] // ends[-1]
     return [slice(*pair) for pair in itertools.pairwise(ends.tolist())]
 
 
-def look_up(job: SmoothJob, table: Table, rows: Any, shared: Any) -> tuple[Any, Array]:
-    """The core's values from the table, and which rows it does not cover."""
+def look_up(job: SmoothJob, interpolant: Interpolant, rows: Any, shared: Any) -> tuple[Any, Array]:
+    """The core's values from the interpolant, and which rows it does not cover."""
     branch, axes, _ = chart_axes(job, rows)
     flat = job.fold(branch, rows, shared)
-    positions, bins, within = table.ruler.locate(axes)
+    positions, bins, within = interpolant.binning.locate(axes)
     for index, count in zip(bins, BINS[len(axes)], strict=True):
         flat = flat * count + index
-    flat = jnp.where(within, flat, len(table.cell_of_bin) - 1)
+    flat = jnp.where(within, flat, len(interpolant.cell_of_bin) - 1)
 
-    passes = _passes(table)
+    passes = _passes(interpolant)
 
     def evaluate(cell: Array, point: list[Array], columns: slice) -> Array:
-        return evaluate_lanes(lambda term: take(table.coefficients[:, term, columns], cell), point)
+        return evaluate_lanes(lambda term: take(interpolant.coefficients[:, term, columns], cell), point)
 
     def gather() -> tuple[Array, list[Array], list[Array]]:
-        cell = take(table.cell_of_bin, flat)
+        cell = take(interpolant.cell_of_bin, flat)
         point = [
             (position - take(centres, cell)) / take(half_widths, cell)
             for position, centres, half_widths in zip(
-                positions, table.centres, table.half_widths, strict=True
+                positions, interpolant.centres, interpolant.half_widths, strict=True
             )
         ]
         return cell, point, [evaluate(cell, point, columns) for columns in passes]
@@ -116,11 +116,11 @@ def look_up(job: SmoothJob, table: Table, rows: Any, shared: Any) -> tuple[Any, 
         return 0 * flat, positions, [jnp.zeros((len(flat), width), positions[0].dtype) for width in widths]
 
     # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
-    cell, point, lanes = lax.cond(table.is_empty, nothing, gather) if is_on_cpu() else gather()
+    cell, point, lanes = lax.cond(interpolant.is_empty, nothing, gather) if is_on_cpu() else gather()
     parts = [
         part
-        for each, sizes in zip(lanes, _sizes_by_pass(table), strict=True)
+        for each, sizes in zip(lanes, _sizes_by_pass(interpolant), strict=True)
         for part in lax.split(join_lanes(each, point), sizes)
     ]
-    values = [part.reshape(*shape, -1) for part, shape in zip(parts, table.shapes, strict=True)]
-    return table.structure.unflatten(values), cell == 0
+    values = [part.reshape(*shape, -1) for part, shape in zip(parts, interpolant.shapes, strict=True)]
+    return interpolant.structure.unflatten(values), cell == 0
