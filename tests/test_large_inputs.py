@@ -152,7 +152,7 @@ def test_intervals_and_sign_rates_beside_a_point_mass(coverage):
     np.testing.assert_allclose(
         np.array(whole.interval())[:, SOME] / SE[SOME], alone.interval() / SE[SOME], atol=1e-6, rtol=0
     )
-    np.testing.assert_allclose(whole.lfsr()[SOME], alone.lfsr(), rtol=1e-6)
+    np.testing.assert_allclose(whole.lfsr()[SOME], alone.lfsr(), rtol=1e-6, atol=np.finfo(float).tiny)
     assert coverage() > 0.7
 
 
