@@ -43,21 +43,21 @@ def polyhedral(X, y, rule, sigma):
     signs = rule.signs(columns, lengths, y - y.mean())
     event, model = rule.event(columns.T @ columns, lengths, signs), np.flatnonzero(signs)
     if isinstance(rule, jp.Stepwise):
-        walls, floors = event.faces @ event.contrasts, 0
+        faces, bounds = event.faces @ event.contrasts, 0
     else:  # the lasso's conditions on the other columns are independent of the estimates
-        walls = signs[model, None] * event.contrasts[model]
-        floors = np.where(signs > 0, event.upper, -event.lower)[model]
+        faces = signs[model, None] * event.contrasts[model]
+        bounds = np.where(signs > 0, event.upper, -event.lower)[model]
     estimator = np.linalg.pinv(columns[:, model]) / lengths[model, None]
     norms = np.linalg.norm(estimator, axis=1)
     with np.errstate(divide="ignore"):
-        room = (floors - walls @ columns.T @ y)[:, None] / (sigma * walls @ columns.T @ estimator.T / norms)
+        room = (bounds - faces @ columns.T @ y)[:, None] / (sigma * faces @ columns.T @ estimator.T / norms)
     below, above = room.max(0, where=room < 0, initial=-np.inf), room.min(0, where=room > 0, initial=np.inf)
     low, high = np.full((2, len(model)), -14.0), np.full((2, len(model)), 14.0)
     for _ in range(50):
         shift = np.sinh(middle := (low + high) / 2)
         log_cdf = log_between(below - shift, -shift) - log_between(below - shift, above - shift)
         low, high = np.where(log_cdf > np.log([[0.975], [0.025]]), [middle, high], [low, middle])
-    return model, estimator @ y + sigma * norms * shift, np.minimum(-below, above), np.abs(shift).max(0) > 100
+    return model, estimator @ y + sigma * norms * shift, np.minimum(-below, above)
 
 
 def split(rng, X, y, rule, sigma):
@@ -83,7 +83,7 @@ def diabetes(check):
     (X, y), names = load_diabetes(return_X_y=True), np.array(load_diabetes().feature_names)
     sigma = np.sqrt(np.linalg.lstsq(X, y - y.mean())[1][0] / (len(y) - 11))
     for rule in jp.Lasso(100), jp.Stepwise(5):
-        model, ends, gaps, _ = polyhedral(X, y, rule, sigma)
+        model, ends, gaps = polyhedral(X, y, rule, sigma)
         found = {
             name: jp.regression(X, y, rule, **method, sigma=sigma, ess=4000).interval()
             for name, method in METHODS.items()
@@ -111,7 +111,7 @@ def simulation(truth, rule, options):
     rng, found = np.random.default_rng(options.seed), defaultdict(list)
     for replicate in range(options.replicates):
         X, mean, y = simulate_regression(rng, 100, 10, truth)
-        model, ends, gaps, unbounded = polyhedral(X, y, rule, 1)
+        model, ends, gaps = polyhedral(X, y, rule, 1)
         if not len(model):
             continue
         intervals, target = {"polyhedral": ends}, submodel_target(X, mean, model)
@@ -122,14 +122,16 @@ def simulation(truth, rule, options):
                 ).interval()
             except jp.ConvergenceError as error:
                 print(f"data set {replicate}, {name}: {error}")
+        estimator = np.linalg.pinv(X[:, model] - X[:, model].mean(0))
+        estimate, se = estimator @ y, np.linalg.norm(estimator, axis=1)
         for method, (lower, upper) in intervals.items():
-            is_infinite = unbounded if method == "polyhedral" else np.isinf(upper - lower)
+            is_far = np.maximum(estimate - lower, upper - estimate) > 100 * se
             found[method].append(
                 [
                     (lower <= target) & (target <= upper),
                     upper - lower,
                     gaps,
-                    is_infinite,
+                    is_far,
                     np.diff(ends, axis=0)[0],
                 ]
             )
@@ -139,7 +141,7 @@ def simulation(truth, rule, options):
             [(lower <= target) & (target <= upper), upper - lower, nothing, nothing > 0, nothing]
         )
     for method, sets in found.items():
-        (share, error), (_, lengths, gaps, is_infinite, rival) = (
+        (share, error), (_, lengths, gaps, is_far, rival) = (
             coverage([s[0] for s in sets]),
             np.hstack(sets),
         )
@@ -149,7 +151,7 @@ def simulation(truth, rule, options):
             median = np.median(lengths[narrow])
             line += f"; of {narrow.sum()} narrowly selected {median:.2f}"
             line += f", or {median / np.median(rival[narrow]):.2f} of polyhedral"
-            line += f", {is_infinite[narrow].mean():.0%} infinite"
+            line += f", {is_far[narrow].mean():.1%} past 100 se"
         print(line, flush=True)
 
 

@@ -45,12 +45,12 @@ sigma = None if prior is None or options.rows > 2 * options.columns else 1.0
 
 start = time.perf_counter()
 fit = jp.regression(X, y, RULES[options.rule], prior, kind=options.kind, sigma=sigma)
-report = fit.diagnostics
-print(
-    f"{fit.description} {time.perf_counter() - start:.1f} s for an effective sample size of "
-    f"{report.ess.min():,.0f} from {report.draws:,} draws; R-hat {report.r_hat.max():.3f}, "
-    f"simulator error {report.simulator_error:.1%}"
-)
+print(f"{fit.description} {time.perf_counter() - start:.1f} s")
+if report := fit.diagnostics:
+    print(
+        f"An effective sample size of {report.ess.min():,.0f} from {report.draws:,} draws; "
+        f"R-hat {report.r_hat.max():.3f}, simulator error {report.simulator_error:.1%}"
+    )
 if options.kind == "random":
     start = time.perf_counter()
     jp.regression(X, y, jp.Stepwise(3), prior, kind="random", sigma=sigma)
