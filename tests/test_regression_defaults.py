@@ -227,6 +227,14 @@ def test_a_near_tie_is_pointed_out_and_a_tie_is_refused():
         fit(1e-9)
 
 
+def test_one_residual_degree_of_freedom_is_not_taken_for_a_tie():
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        X = rng.normal(size=(8, 6)) + 0.7 * rng.normal(size=(8, 1))
+        fit = jp.regression(X, X[:, 0] + rng.normal(size=8), jp.Lasso(1.2, standardize=True), kind="fixed")
+        assert np.isfinite(fit.interval()).all()
+
+
 def test_steps_that_were_never_in_doubt_leave_least_squares_as_it_is():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30, 4)) + 0.5 * rng.normal(size=(30, 1))

@@ -122,7 +122,7 @@ def matching_posterior(
     values = np.linalg.qr(directions.T).R.T @ rng.standard_normal((len(chosen), _DRAWS))
     for margin, (below, above), name in zip(values, sets, design.names[chosen], strict=True):
         cdf = _confidence_distribution(below, above, sigmas, sigma)
-        if not (cdf[0] < 1e-3 and cdf[-1] > 1 - 1e-3):
+        if not (cdf[0] < 0.01 and cdf[-1] > 0.99):
             raise ValueError(
                 f"the selection was tied, so given it the data say nothing about {name!r}: "
                 "give a proper prior, or use kind='random'"
