@@ -23,6 +23,7 @@ from jaxposi.inference.fitting.rough import TYPICAL_NODE, Ranges, UsualErrors
 from jaxposi.inference.fitting.shards import leading_array, local_shards
 from jaxposi.inference.fitting.shortfall import MOST_FAR_SHORT, admitting_bounds, is_far_short
 from jaxposi.model.covariates import Categories, Columns
+from jaxposi.model.rules import is_usable
 from jaxposi.numerics.precision import Array, array_module, eager_float64, uses_jax
 
 _EXACT_ROWS = 2**12
@@ -49,7 +50,7 @@ def _as_cells(b: Array, se: Array, *limits: Array, inside: bool) -> tuple[Cells,
     """A cell for each row. A row that cannot be used has a count of zero."""
     xp = array_module(b)
     b, se, *bounds = (value.astype(np.float64) for value in (b, se, *limits))
-    usable, shortfall = xp.isfinite(b) & xp.isfinite(se) & (se > 0), 0.0
+    usable, shortfall = is_usable(se, b=b), 0.0
     if len(bounds) == 2:
         lower, upper = bounds
         usable &= (lower <= upper) & ~(lower == upper if inside else (lower == -np.inf) & (upper == np.inf))

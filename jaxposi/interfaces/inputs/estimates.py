@@ -19,6 +19,7 @@ from jaxposi.interfaces.inputs.sample import Sample
 from jaxposi.interfaces.inputs.z_values import find_floor, has_few_decimals, z_from_log_p
 from jaxposi.interfaces.tables.cells import ends_in_total
 from jaxposi.interfaces.tables.table import Table
+from jaxposi.model.rules import is_usable
 
 
 class Note(enum.IntEnum):
@@ -141,8 +142,8 @@ class EstimateReader:
             Note.BAD_ESTIMATE: np.isinf(b),
             Note.NO_SE: np.isnan(plain_se),
             Note.ZERO_SE: np.isinf(size) & (plain_se >= 0),
-            Note.BAD_SE: ~(plain_se > 0) | np.isinf(plain_se),
-            Note.NO_DF: ~(se > 0) | np.isinf(se),
+            Note.BAD_SE: ~is_usable(plain_se),
+            Note.NO_DF: ~is_usable(se),
         }
         note = np.select(list(problems.values()), list(problems), 0).astype(np.int8)
         rough = None

@@ -84,8 +84,8 @@ class ResultsTable:
             if self.thresholds is not None:
                 name = self.table.columns[self.thresholds]
                 thresholds = numbers(columns[self.thresholds], name, self.reader.fields.decimal_mark)
-                is_usable = (estimates.note == Note.NONE) | (estimates.note == Note.ROUGH)
-                estimates.note[np.isnan(thresholds) & is_usable] = Note.NO_THRESHOLD
+                has_numbers = (estimates.note == Note.NONE) | (estimates.note == Note.ROUGH)
+                estimates.note[np.isnan(thresholds) & has_numbers] = Note.NO_THRESHOLD
             covariates = read_covariates(self._covariates, columns, self.reader.fields.decimal_mark)
             groups = None if self._groups is None else read_labels(columns[self._groups])
             yield Batch(start, cells, estimates, thresholds, covariates, groups)

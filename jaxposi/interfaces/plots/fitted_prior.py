@@ -16,7 +16,7 @@ from jaxposi.inference.joint import adjusted_prior_logpdf
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.interfaces.plots.thinning import evenly_ranked
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Rule, as_rule
+from jaxposi.model.rules import Rule, as_rule, is_usable
 from jaxposi.numerics.precision import broadcast_shape
 
 _POINTS, _TYPICAL_ROWS = 400, 128
@@ -47,9 +47,7 @@ def fitted_prior(
     rule = inputs.on_host(rule, "selection")
     shape = broadcast_shape(b=b, se=se, selection=rule, prior=prior.row_parameters())
     with np.errstate(all="ignore"):
-        rows = np.flatnonzero(
-            np.broadcast_to(np.isfinite(b / se) & np.isfinite(se) & (se > 0) & rule.is_valid(), shape)
-        )
+        rows = np.flatnonzero(np.broadcast_to(is_usable(se, rule, b / se), shape))
     if not len(rows):
         raise ValueError("there is no row with a finite b and a positive se to draw")
     b, setting = (
