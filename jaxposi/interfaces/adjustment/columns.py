@@ -15,7 +15,6 @@ from jaxposi.interfaces.adjustment.spool import Spool
 from jaxposi.interfaces.adjustment.svalues import SValues
 from jaxposi.interfaces.inputs.estimates import NOTES, Note
 from jaxposi.interfaces.inputs.results_table import Batch
-from jaxposi.interfaces.tables.table import ahead
 from jaxposi.model.rules import Rule
 
 _COMPARISON = ("cond_mle", "cond_lower", "cond_upper", "fcr_lower", "fcr_upper")
@@ -122,7 +121,7 @@ def find_svalues(spool: Spool, calibration: Calibration, model: Model) -> SValue
             spool.add_lfsr(lfsr)
             yield lfsr
 
-    return SValues(ahead(each_batch()))
+    return SValues(each_batch())
 
 
 def as_arrow(columns: NewColumns) -> list[pa.Array]:
