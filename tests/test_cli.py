@@ -96,6 +96,12 @@ def test_a_normal_prior_gives_the_conjugate_posterior(run):
         assert fact in out.summary
 
 
+def test_its_own_output_can_be_adjusted_again(run):
+    run(f"adjust in.csv {NORMAL} -o once.csv", log2FoldChange=B, lfcSE=SE)
+    again = run(f"adjust once.csv {NORMAL}")
+    np.testing.assert_allclose([again["post_mean"], again["post_mean_input"]], [0.8 * B] * 2, rtol=1e-6)
+
+
 def test_the_default_fits_a_prior_whatever_the_batches(run, monkeypatch):
     out = run("adjust in.csv --save-prior prior.json", beta=B, se=SE)
     prior = jp.fit(B, SE)

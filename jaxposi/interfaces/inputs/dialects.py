@@ -73,6 +73,9 @@ P_THRESHOLD = (
 )
 """The pattern of the plain name of a column that holds each row's p threshold."""
 
+OWN_OUTPUT = (("svalue", "se_used", "post_mean"),)
+"""A table with these was written by `adjust`, so its s-values say nothing of shrinkage."""
+
 TEST_COLUMNS = (("TEST", "OBS_CT"), ("TEST", "NMISS"), ("TEST", "GENPOS"), ("Model", "LCI_Effect"))
 """The first column names each row's test, in a table that also has the others: PLINK 2 and 1, and REGENIE."""
 

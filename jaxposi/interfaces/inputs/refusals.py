@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxposi.inference.text_table import listed
 from jaxposi.interfaces.inputs.columns import Column, role_of, with_companions
-from jaxposi.interfaces.inputs.dialects import SHRINKABLE, SHRUNK
+from jaxposi.interfaces.inputs.dialects import OWN_OUTPUT, SHRINKABLE, SHRUNK
 from jaxposi.interfaces.inputs.evidence import Evidence
 from jaxposi.interfaces.inputs.readings import Effect, Reading, Source
 from jaxposi.interfaces.inputs.sample import Sample
@@ -43,7 +43,7 @@ def check_tie(sample: Sample, chosen: Column, tied: Sequence[Column]) -> None:
 def check_unshrunk(evidence: Evidence, reading: Reading, sources: Sequence[Source]) -> None:
     """Some tools' names show shrinkage that would be too slight to tell from an exact test."""
     names, estimate = evidence.sample.names, reading.columns[0]
-    if estimate.position in with_companions(names, SHRUNK):
+    if estimate.position in with_companions(names, SHRUNK) and not list(with_companions(names, OWN_OUTPUT)):
         raise ValueError(f"the estimates in {estimate.name!r} are already shrunk. {_UNSHRUNK}")
     check, _ = evidence.best_check(reading, sources)
     is_wald = not any(source.form == "chi_square" for source in sources)
