@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.kernel.acceptance import RegionMass
-from jaxposi.inference.kernel.row_priors import map_with_prior
+from jaxposi.inference.kernel.row_priors import PriorJob, map_with_prior
 from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.kernel.tilts import Acceptance, RuleTilt, Tilt
 from jaxposi.inference.posteriors.posterior import normal_draws
@@ -21,7 +21,7 @@ from jaxposi.numerics.precision import (
     broadcast_shape,
     by_precision,
 )
-from jaxposi.numerics.rows.jobs import RowJob, SmoothJob
+from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 from jaxposi.numerics.tail_quantile import truncated_quantile
 
@@ -44,7 +44,7 @@ class _Draw(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Effect(SmoothJob):
+class _Effect(PriorJob):
     """t = β / se from the prior, or for the random kind given that z is selected, in its tail."""
 
     is_fixed: bool
@@ -59,9 +59,6 @@ class _Effect(SmoothJob):
         else:
             tilt = RuleTilt(rows.rule, xp.zeros_like(far), "log_probability")
         return Tilted(shared, tilt, rows.se).quantile(rows.score)
-
-    def accepts(self, shared: Prior) -> Array:
-        return shared.is_valid()
 
     def work(self, rows: _Draw, shared: Prior) -> int:
         return 10 * integration_work(shared, True, rows.rule)

@@ -17,6 +17,7 @@ from jaxposi.numerics.elementary import exp, log, polynomial
 from jaxposi.numerics.precision import Array, array_module, by_precision, uses_jax, where
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+# `(x - 5) / (x + 5)` maps the half line to [-1, 1], where the scaled tail is close to a polynomial.
 _PIVOT = 5.0
 
 

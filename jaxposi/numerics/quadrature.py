@@ -10,6 +10,7 @@ from numpy.polynomial import legendre
 from jaxposi.numerics.loops import while_loop
 from jaxposi.numerics.precision import Array, array_module, constant, contract, frozen
 
+# Panels that grow by an eighth each cover 30 decades in this many steps.
 MAX_PANELS = 600
 
 
@@ -50,9 +51,8 @@ def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float =
     """
     stretch = (ellipse + 1 / ellipse) / 2
     ahead = centre - start
-    return (stretch * array_module(ahead).sqrt(ahead * ahead + height * height) - ahead) * (
-        2 / (stretch**2 - 1)
-    )
+    distance = array_module(ahead).sqrt(ahead * ahead + height * height)
+    return (stretch * distance - ahead) * (2 / (stretch**2 - 1))
 
 
 def integrate_adaptively(
@@ -81,7 +81,6 @@ def integrate_adaptively(
     Returns:
         The sum, and whether each row reached its end.
     """
-
     xp = array_module(lower)
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -96,16 +95,14 @@ def integrate_adaptively(
         if error_ratio is None:
             return total, right, share, count + 1
         # The next panel takes a share of the widest allowed, steered by how close this one came.
+        # These factors affect only the number of steps.
         refused, taken = error_ratio > 1, frozen(right - left) / (edge - start)
         grown = xp.minimum(share * xp.where(error_ratio < 1e-4, 2.5, 1), 1)
         share = xp.where(refused, taken * xp.where(error_ratio > 1e3, 0.35, 0.7), grown)
         left = xp.where(refused, left, right)
-        return (
-            total,
-            left if is_negligible is None else xp.where(is_negligible(total), upper, left),
-            share,
-            count + 1,
-        )
+        if is_negligible is not None:
+            left = xp.where(is_negligible(total), upper, left)
+        return total, left, share, count + 1
 
     total, left, _, _ = while_loop(
         lambda state: (state[1] < upper).any() & (state[3] < MAX_PANELS),

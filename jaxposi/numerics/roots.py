@@ -12,6 +12,7 @@ from jaxposi.numerics.loops import while_loop
 from jaxposi.numerics.partials import jvp_of_moving
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, uses_jax
 
+# Enough to widen a search fourfold over 40 decades, and then to halve it down to rounding.
 MAX_STEPS = 200
 
 

@@ -1,7 +1,8 @@
 """Trapezoid rules on a half line, with nodes one step apart except near the origin, where they crowd.
 
-For a bell-shaped integrand they need a fifth of the nodes that Gauss-Legendre panels do. The crowding
-comes from a conformal map, and makes room for poles on the imaginary axis.
+For a bell-shaped integrand they need fewer nodes than Gauss-Legendre panels do. The crowding comes from
+a conformal map, and makes room for poles on the imaginary axis. The maps' constants are empirical, and
+a test holds the rules to the panels within 1e-8.
 """
 
 import functools

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxposi.inference.kernel.row_priors import PriorJob
 from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.kernel.tilts import Acceptance, RuleTilt
 from jaxposi.model.affine import Affine
@@ -19,7 +20,6 @@ from jaxposi.numerics.moments import Moments, log_total, zero_with_slope
 from jaxposi.numerics.normal import far_away, finite_bound, log_region
 from jaxposi.numerics.partials import through_partials
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
-from jaxposi.numerics.rows.jobs import SmoothJob
 
 
 def _parts_between(prior: Prior, starts: Array, ends: Array, se: Array) -> Moments:
@@ -99,14 +99,11 @@ def log_selected_mass(prior: Prior, rule: Rule, se: Array) -> Array:
     return Tilted(prior, RuleTilt(rule, xp.zeros_like(se), "log_probability"), se).moments().log_mass
 
 
-class RegionMass(SmoothJob):
+class RegionMass(PriorJob):
     """`log_selected_mass` for rows of `(rule, se)`."""
 
     def core(self, rows: tuple[Rule, Array], shared: Prior) -> Array:
         return log_selected_mass(shared, *rows)
-
-    def accepts(self, shared: Prior) -> Array:
-        return shared.is_valid()
 
     def work(self, rows: tuple[Rule, Array], shared: Prior) -> int:
         is_exact = rows[0].intervals() is not None

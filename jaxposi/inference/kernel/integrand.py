@@ -33,7 +33,7 @@ class Integrand(NamedTuple):
 
     @property
     def depth(self) -> float:
-        """How far the log integrand falls before the rest is left out."""
+        """How far the log integrand falls before the rest is left out: to 1e-13, or 1e-8 in float32."""
         return by_precision(self.scale, 30.0, 18.5)
 
     @property
@@ -55,10 +55,12 @@ class Integrand(NamedTuple):
     def widest(self, t: Array) -> Array:
         """The widest panel from t that the known features of the integrand allow."""
         xp = array_module(t)
+        # A bell falls by `depth` at this many of its sds. With 2% to spare, two panels cover it.
         reach = 1.02 * (2 * self.depth) ** 0.5
         width = self.tilt.widest(t, reach * self.scale * rsqrt(self.curvature + self.scale**2))
         if self.is_log_concave:
             return xp.minimum(width, reach * self.scale * rsqrt(self.curvature))
+        # A Student's t has poles at ± i scale √df. Nearer ones show in the panel's measured error.
         for centre in (0, self.lower, self.upper) if self.prior.smoothness == "unknown" else (0,):
             width = xp.fmin(width, width_near_pole(t, centre, 1.5 * self.scale, ellipse=2.4))
         return width
@@ -134,4 +136,5 @@ class Integrand(NamedTuple):
         of_prior = xp.nan_to_num(self.prior.log_shape(probes / self.scale), nan=-np.inf, neginf=-np.inf)
         heights = of_prior + self.tilt.envelope_change(mode, probes)
         peak = xp.take_along_axis(probes, heights.argmax(0)[None], 0)[0]
+        # The probes may miss the prior's top, so the window allows it a thousand times (e⁷) as much.
         return peak, self.depth + 7 + of_prior.max(0) - heights.max(0)

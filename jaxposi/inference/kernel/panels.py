@@ -12,7 +12,7 @@ from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Moments:
-    # A log-concave integrand has no surprises. For any other, each panel's error is measured.
+    """The widths of a log-concave integrand's panels follow from its poles. Any other's errors are measured."""
     xp = array_module(window.peak)
     is_log_concave, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
     rounding = np.finfo(peak.dtype).eps
@@ -34,7 +34,8 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
         if is_log_concave:
             return (_join(total, panel), least_log_mass), None
 
-        # Even a refused panel shows how much mass there is at least, which lets slopes far below go.
+        # Even a refused panel is right to a factor of a thousand, so it bounds the total from below.
+        # Without that, a far tail that comes first would be held to its own tiny mass.
         least_log_mass = xp.fmax(least_log_mass, frozen(panel.log_mass) - 7)
         if integrand.prior.smoothness == "analytic" and not isinstance(tilt, RuleTilt):
             # This estimate overstates the error some hundred times, as bench.accuracy shows.
@@ -44,6 +45,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
         known = xp.fmax(xp.fmax(total.log_mass, panel.log_mass), least_log_mass)
         # A rule's own functions may subtract terms as large as t².
         size = (left + tilt.origin) ** 2 / 10 if isinstance(tilt, RuleTilt) else 0
+        # Roughness at the level of rounding cannot be removed by a shorter panel.
         noise = 100 * rounding * mass * (1 + abs(top) + abs(left) + size)
         error_ratio = xp.where(
             forced | (roughness < noise), 0, error * half / (tolerance * xp.exp(known - top))
@@ -55,7 +57,7 @@ def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Mo
     def next_edge(_: tuple[Moments, Array], left: Array) -> Array:
         if is_log_concave or isinstance(tilt, RuleTilt):
             return left + integrand.widest(left)
-        # A window that is very long only for safety's sake is crossed in strides.
+        # Far from both the prior's centre and the peak, panels grow in proportion to the distance.
         stride = xp.minimum(abs(left), abs(left - peak)) / 8
         return left + xp.maximum(integrand.widest(left), stride)
 

@@ -48,7 +48,12 @@ def _folded(integrand: Integrand, window: Window) -> _Ray:
 
 
 def _longest_step(integrand: Integrand, ray: _Ray, span: Array, rule: trapezoid.HalfLineRule) -> Array:
-    """Three things limit it: the bell's curvature, the zeros of Φ by each bound, and the nearest pole."""
+    """The step h that keeps the error below `10 ** -digits`.
+
+    A bell of precision p costs `exp(-2π² / (p h²))`, so `1 / h² ≥ 0.117 p digits`. A pole at height a
+    costs `exp(-2π a / h)`, so `1 / h² ≥ 0.134 (digits / a)²`. Both get about 30% more for the variance.
+    The zeros of Φ beside each bound count as a pole at height 3.8, an empirical value.
+    """
     xp = array_module(span)
     assert not isinstance(integrand.tilt, RuleTilt)
     centre, height = integrand.tilt.nearest_pole()

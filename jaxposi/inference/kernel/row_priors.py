@@ -1,15 +1,29 @@
-"""Runs a row job under a prior whose location and scale may differ by row."""
+"""Row jobs under a prior, whose location and scale may differ by row."""
 
 import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import Array, array_module
-from jaxposi.numerics.rows.jobs import RowJob
+from jaxposi.numerics.rows.jobs import RowJob, SmoothJob
 from jaxposi.numerics.rows.mapping import map_rows
+
+
+class PriorJob(SmoothJob):
+    """A job whose shared parameter is a prior. By default its rows have an `se`, and are smooth in its log."""
+
+    def accepts(self, shared: Prior) -> Array:
+        return shared.is_valid()
+
+    def to_chart(self, rows: Any) -> tuple[Array, Any]:
+        return 0, rows._replace(se=jnp.log(rows.se))
+
+    def from_chart(self, branch: Array, coordinates: Any) -> Any:
+        return coordinates._replace(se=jnp.exp(coordinates.se))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Tilted(NamedTuple):
     def _choose_integrator(self, is_cut: bool) -> Integrator:
         if self.integrator:
             return Grid() if is_cut and not isinstance(self.integrator, Grid) else self.integrator
-        nodes = by_precision(self.se, 90, 60)
+        nodes = by_precision(self.se, 90, 60)  # 18 or 12 in each panel: see `width_near_pole`
         is_log_concave = self.prior.family.smoothness == "quadratic" and not isinstance(self.tilt, RuleTilt)
         # The trapezoid rule saves nodes but lengthens the program, which pays only in a CPU's large batches.
         at_once = self.se.size * (1 if uses_jax(self.se) else self.prior.piece_count())

@@ -1,4 +1,4 @@
-"""Functions of t = β / se that a prior gets multiplied by.
+"""Tilts: functions of t = β / se that a prior gets multiplied by, such as a likelihood.
 
 Those of interval rules are log-concave, and come with a piecewise quadratic envelope of their
 logarithm. The function is the envelope times a slowly varying factor, so the envelope tells in closed
@@ -17,7 +17,7 @@ from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.pytree import Pytree, static
 from jaxposi.numerics.quadrature import width_near_pole
 
-# Φ has its nearest complex zeros about this far from a bound.
+# The nearest zeros of Φ are at 1.92 ± 2.82 i. Panels treat them as a pole this far above the bound.
 _BOUND_POLE = 2.3
 
 

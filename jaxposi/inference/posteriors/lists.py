@@ -1,5 +1,7 @@
 """The error rate of the list of rows that are at least as sure as each one."""
 
+import numpy as np
+
 from jaxposi.numerics.precision import Array, array_module, standard_promotion
 
 
@@ -16,8 +18,8 @@ def running_mean(local: Array, axis: int | None) -> Array:
     is_last = xp.concatenate([ranked[1:] != ranked[:-1], xp.ones_like(ranked[:1], bool)])
     last = xp.minimum.accumulate(xp.where(is_last, count - 1, len(lines))[::-1], axis=0)[::-1]
     means = xp.where(ranked == ranked, xp.take_along_axis(means, last, 0), ranked)
-    in_place = {"inplace": False} if hasattr(means, "at") else {}
-    result = xp.empty_like(means)
-    placed = xp.put_along_axis(result, order, means, 0, **in_place)
-    result = result if placed is None else placed
+    if xp is np:
+        np.put_along_axis(result := np.empty_like(means), order, means, 0)
+    else:
+        result = xp.put_along_axis(means, order, means, 0, inplace=False)
     return result.reshape(xp.shape(local))[()] if axis is None else xp.moveaxis(result, 0, axis)

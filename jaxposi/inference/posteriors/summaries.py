@@ -17,7 +17,7 @@ from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def _allowed(like: Array) -> float:
-    """An interpolant's share of the promised error in a mean, in standard errors."""
+    """An interpolant's share of the promised error in a mean, which is 1e-7 standard errors, or 1e-4."""
     return by_precision(like, 7e-8, 4e-5)
 
 

@@ -1,4 +1,11 @@
-"""What the summaries of a row share: its posterior, and a chart in which they vary smoothly."""
+"""A row's posterior, of which every summary is a function. With z = b / se and t = β / se, it is
+
+    random kind:  p(t | z) ∝ π(t) exp(-(z - t)² / 2)
+    fixed kind:   p(t | z) ∝ π(t) exp(-(z - t)² / 2) / P(t)
+
+where P(t) is the chance of selection, or of its opposite for a row that was not selected. `Tilted`
+integrates the prior π times the rest, which `kernel/tilts.py` gives.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -8,15 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.kernel.integrators import Integrator
+from jaxposi.inference.kernel.row_priors import PriorJob
 from jaxposi.inference.kernel.tilted import Tilted, has_closed_form, integration_work
 from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt, Tilt, Unadjusted
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics.elementary import log
 from jaxposi.numerics.precision import Array, array_module
-from jaxposi.numerics.rows.jobs import SmoothJob
 
-# The chart gives half its length to z within _KNEE of a bound, and ends at _REACH from it.
+# Summaries change fastest within a few standard errors of a bound. So the interpolant's first axis gives
+# half its length to z within _KNEE of one, and ends at _REACH from it.
 _KNEE, _REACH = 4.0, 4096.0
 
 
@@ -31,26 +39,23 @@ class Row(NamedTuple):
         return is_usable(self.se, self.rule, self.b)
 
     def bounds(self, like: Array) -> tuple[Array, Array]:
-        xp = array_module(like)
         if self.rule is None or not self.rule.is_interval:
-            return (xp.zeros_like(like),) * 2
+            return (array_module(like).zeros_like(like),) * 2
         return self.rule.finite_bounds(like)
 
     def is_inside(self, z: Array) -> Array:
         """Whether z fell in the rule's interval, selected or not. For other rules, whether it was missed."""
-        xp = array_module(z)
         if self.missed is not None:
             return self.missed
         if self.rule is None:
-            return xp.zeros(z.shape, bool)
+            return array_module(z).zeros(z.shape, bool)
         return self.rule.contains(z) == (self.rule.is_interval and self.rule.inside)
 
     def likelihood(self, z: Array) -> Tilt:
-        xp = array_module(z)
         assert self.rule is not None
         if self.rule.is_interval:
             return Likelihood(z, *self.bounds(z), self.is_inside(z))
-        return RuleTilt(self.rule, xp.zeros_like(z), "log_likelihood", z, ~self.is_inside(z))
+        return RuleTilt(self.rule, array_module(z).zeros_like(z), "log_likelihood", z, ~self.is_inside(z))
 
 
 def _room(row: Row, inside: Array, lower: Array, upper: Array) -> Array:
@@ -60,7 +65,7 @@ def _room(row: Row, inside: Array, lower: Array, upper: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class Summary(SmoothJob):
+class Summary(PriorJob):
     """A function of each row's posterior. A subclass gives `values` and `tolerance`."""
 
     is_adjusted: bool
@@ -86,9 +91,6 @@ class Summary(SmoothJob):
         rows = rows._replace(b=xp.where(usable, rows.b, 0), se=xp.where(usable, rows.se, 1))
         values = self.values(self.posterior(rows, shared), rows)
         return jax.tree.map(lambda value: xp.where(usable, value, np.nan), values)
-
-    def accepts(self, shared: Prior) -> Array:
-        return shared.is_valid()
 
     def work(self, rows: Row, shared: Prior) -> int:
         return self.integrals * integration_work(shared, self.is_adjusted, rows.rule)

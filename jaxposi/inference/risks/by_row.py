@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.kernel.acceptance import dropped_parts, log_selected_mass
+from jaxposi.inference.kernel.row_priors import PriorJob
 from jaxposi.inference.kernel.tilted import Tilted, integration_work
 from jaxposi.inference.kernel.tilts import Likelihood, RuleTilt, Tilt, Unadjusted
 from jaxposi.inference.risks.terms import Terms, floored_log
@@ -20,7 +21,6 @@ from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.moments import divide_or_zero, log_total, relative_to
 from jaxposi.numerics.normal import far_away
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
-from jaxposi.numerics.rows.jobs import SmoothJob
 
 
 class Setting(NamedTuple):
@@ -29,10 +29,10 @@ class Setting(NamedTuple):
     loss: Loss
 
 
-def _walks(rule: Rule, se: Array) -> tuple[Array, Array, Array]:
-    """The starts, ends and directions of walks that cover the selected z. Each starts at a bend.
+def _stretches(rule: Rule, se: Array) -> tuple[Array, Array, Array]:
+    """The starts, ends and directions of stretches that cover the selected z. Each starts at a bend.
 
-    The integrand changes fastest there. A walk is over `direction * z`, so it always goes up.
+    The integrand changes fastest there. A stretch is over `direction * z`, so it always goes up.
     """
     xp = array_module(se)
     far = far_away(se)
@@ -60,18 +60,20 @@ def _given_selection(
     """The mean loss and the false sign rate, as integrals of posterior summaries over z."""
     xp = array_module(setting.se)
     (rule, se, loss), points = setting, by_precision(setting.se, 14, 10)
-    starts, ends, direction = _walks(rule, se)
+    starts, ends, direction = _stretches(rule, se)
     idle = ~(starts < ends) | is_idle[None]
     starts, ends = xp.where(idle, 0, starts), xp.where(idle, 0, ends)
 
     pieces = frozen(prior.pieces_at(xp.broadcast_to(se, starts.shape)))
     centres, spreads = pieces.loc * direction, xp.sqrt(1 + pieces.scale**2)
+    # Past this, only a heavy tail has mass left: a normal one has under 1e-11 beyond 7 sds.
     horizon = (centres + 7 * spreads).max(0)
+    # A bound on how fast the log density of z can change at a start, which sets the first panel's width.
     steepest = 8 + (abs(centres - starts) + 3 * pieces.scale * is_adjusted).max(0)
 
     def integrands(x: Array, active: Array) -> tuple[Array, Array]:
         """The log marginal density of z, and the factors that weight it."""
-        # A walk that has ended gets an easy posterior, so as not to hold up the others.
+        # A stretch that has ended gets an easy posterior, so as not to hold up the others.
         z = xp.where(active, x * direction, 0)
         tilt: Tilt
         if not is_adjusted:
@@ -127,7 +129,7 @@ def _given_selection(
 
 
 @dataclasses.dataclass(frozen=True)
-class RiskJob(SmoothJob):
+class RiskJob(PriorJob):
     is_adjusted: bool
 
     def core(self, rows: Setting, shared: Prior) -> Terms:
@@ -168,9 +170,6 @@ class RiskJob(SmoothJob):
         )
         return Terms(*(xp.where(usable, value, np.nan) for value in terms))
 
-    def accepts(self, shared: Prior) -> Array:
-        return shared.is_valid()
-
     def work(self, rows: Setting, shared: Prior) -> int:
         # About 200 nodes in z, each with a posterior on both sides of zero; and the dropped effects.
         of_posterior, of_dropped = (
@@ -189,9 +188,3 @@ class RiskJob(SmoothJob):
             if_selected=allowed * jnp.abs(values.if_selected),
             log_false_sign=10 * of_logs.log_false_sign,
         )
-
-    def to_chart(self, rows: Setting) -> tuple[Array, Setting]:
-        return 0, rows._replace(se=jnp.log(rows.se))
-
-    def from_chart(self, branch: Array, coordinates: Setting) -> Setting:
-        return coordinates._replace(se=jnp.exp(coordinates.se))
