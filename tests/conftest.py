@@ -1,21 +1,15 @@
-"""The suite compiles hundreds of small programs, so it asks the compiler to be quick about them.
-
-Optimised code rounds differently. Run `XLA_FLAGS= pytest` to test that too, as `.ci/run` does.
-"""
+"""Tests run the code that users get, under JAX's strictest rules of promotion."""
 
 import gc
 import math
-import os
 
 import jax
 import pytest
 
 from jaxposi.numerics.rows import host
 
-_FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
-if jax.__version_info__ < (0, 11):
-    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 # Tracing makes many small objects, and records where each operation came from.
 gc.set_threshold(200_000, 20, 100)
