@@ -16,8 +16,8 @@ import time
 import jax
 import numpy as np
 
-import jaxposi as jp
 from bench import baseline, sweep_baseline
+from jaxposi import NormalMixture, posterior, risk, tune
 
 TWO = baseline.WEIGHTS, baseline.SCALES
 TWENTY = 0.8 ** np.arange(20) / (0.8 ** np.arange(20)).sum(), np.geomspace(0.05, 2.5, 20)
@@ -25,11 +25,11 @@ THRESHOLDS = np.linspace(0, 6, 500)
 
 
 def moments(b, thresholds, se, weights, scales):
-    return jp.posterior(b, thresholds, jp.NormalMixture(weights, scales), se, kind="fixed").moments()
+    return posterior(b, thresholds, NormalMixture(weights, scales), se, kind="fixed").moments()
 
 
 def total(thresholds, weights, scales):
-    return jp.risk(thresholds, jp.NormalMixture(weights, scales), kind="fixed").total
+    return risk(thresholds, NormalMixture(weights, scales), kind="fixed").total
 
 
 def pairs(count, prior=TWO, threshold=None):
@@ -62,9 +62,7 @@ def with_gradient(function):
 
 
 def tuning():
-    return lambda *prior: jp.tune(jp.NormalMixture(*prior), kind="fixed"), *risks(lambda function: function)[
-        1:
-    ]
+    return lambda *prior: tune(NormalMixture(*prior), kind="fixed"), *risks(lambda function: function)[1:]
 
 
 JOBS = {

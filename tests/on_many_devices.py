@@ -66,7 +66,7 @@ def one_process():
     placed, place = set(), host._direct
     host._direct = lambda *arguments: placed.update((result := place(*arguments))[0].devices()) or result
     with jax.default_device(jax.devices()[2]):
-        mean(many[:200_000])
+        mean(many[:300_000])
     host._direct = place
     assert placed == {jax.devices()[2]}
 

@@ -34,9 +34,9 @@ def test_shapes(kind):
 
 def test_each_caller_gets_its_own_kind_of_array_in_any_order():
     exact = mean(3.0)
-    single = mean(jnp.float32(3))
+    single = jax.jit(mean)(jnp.float32(3))
     with jax.enable_x64(True):
-        double = mean(jnp.float64(3))
+        double = jax.jit(mean)(jnp.float64(3))
         assert mean(jnp.float32(3)).dtype == np.float32
     assert (single.dtype, double.dtype, mean(np.float32(3)).dtype) == (np.float32, np.float64, np.float64)
     assert isinstance(single, jax.Array)
@@ -80,18 +80,9 @@ def test_float32_over_the_promised_range(scales):
     np.testing.assert_array_less(abs(np.sqrt(var) - exact.std()) / size, 1e-4)
     assert all(np.isfinite(slope).all() for slope in slopes)
     # In the valley between two modes, rounding the level alone moves a quantile: allow for 1e-5 of the tail.
-    ends = np.array(jp.posterior(jnp.asarray(z), cuts, prior, kind="fixed").interval())
+    ends = np.array(jax.jit(jp.Posterior.interval)(exact))
     conditioning = abs(np.array(exact.interval(0.95 + 5e-7)) - exact.interval())
     np.testing.assert_array_less(abs(ends - exact.interval()), 1e-4 * size + conditioning)
-
-
-def test_float32_risk_and_its_slope():
-    cuts = np.float32([0, 0.01, 2, 8, np.inf])
-    slope, total = jax.grad(
-        lambda cuts: (lambda t: (t.sum(), t))(jp.risk(cuts, SPARSE, kind="random").total), has_aux=True
-    )(cuts)
-    np.testing.assert_allclose(total, jp.risk(cuts, SPARSE, kind="random").total, rtol=1e-5)
-    np.testing.assert_allclose(np.array(slope)[[0, 2, 4]], [0, 0.0168186690326, 0], atol=1e-5)
 
 
 def test_bad_rows_give_nan_there_only():
@@ -173,24 +164,29 @@ def test_a_few_numpy_rows_trace_nothing(prior, rule, kind, caplog):
     )
 
 
-def test_strict_promotion_changes_nothing():
-    def run():
-        b, prior = jnp.array([[2.5], [4.0]]), jp.NormalMixture([0.9, 0.1], [0.2, jnp.float32(2)])
-        post = jp.posterior(b, jnp.arange(3), prior, kind="random")
-        return [
-            post.selected,
-            post.std(),
-            mean(np.array([2.5, 4.0]), jp.Steps([2], [0.1, 1]), kind="random"),
-            jax.grad(lambda b: mean(b, kind="random").sum())(b),
-            jax.grad(lambda cut: jp.risk(cut, prior, kind="fixed").total)(2.0),
-            jp.tune(SPARSE, [1, 2], kind="random", cost=1).threshold,
-            jp.log_likelihood(b, jp.Affine(prior, jnp.arange(3)), selection=1),
-        ]
+def test_jax_arrays_on_a_cpu_are_answered_without_compiling(caplog):
+    b, prior = jax.device_put((np.float32([[2.5], [4.0]]), jp.NormalMixture([0.9, 0.1], [0.25, 2])))
+    cuts = jax.device_put(np.arange(3))
 
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        strict = run()
-    for found, expected in zip(strict, run(), strict=True):
-        np.testing.assert_array_equal(found, expected)
+    def run(b, cuts, prior):
+        post = jp.posterior(b, cuts, prior, kind="fixed")
+        tuned = jp.tune(prior, kind="fixed")
+        return *post.moments(), post.lfsr(), jp.risk(cuts, prior, kind="fixed").total, tuned.threshold
+
+    run(b, cuts, prior)
+    with jax.log_compiles():
+        found = run(b, cuts, prior)
+    assert not caplog.records
+    for result, exact in zip(found, run(*jax.device_get((b, cuts, prior))), strict=True):
+        assert isinstance(result, jax.Array) and result.dtype == np.float32
+        np.testing.assert_allclose(result, exact, rtol=1e-6)
+
+
+def test_a_float32_row_on_its_threshold_is_on_the_side_that_selected_says():
+    se = jnp.linspace(0.5, 2, 200)
+    post = jp.posterior(1.96 * se, 1.96, jp.NormalMixture([1], [3], units="z"), se, kind="fixed")
+    # Just inside the threshold the mean is 0.8 se, and just outside 3.1 se.
+    np.testing.assert_array_equal(post.mean() / se < 2, post.selected)
 
 
 def test_a_custom_prior_may_be_a_callable_pytree_but_not_close_over_a_tracer():

@@ -27,10 +27,12 @@ def run_together(*commands):
             process.kill()
 
 
+@pytest.mark.slow
 def test_sharded_rows_stay_on_their_devices():
     run_together(SCRIPT)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -42,6 +44,7 @@ def test_two_processes_match_one():
     "call",
     [
         lambda x: jp.posterior(x, x - 1, SPARSE, kind="fixed").interval(),
+        lambda x: jp.posterior(x, x - 1, SPARSE, kind="fixed").moments(),
         jax.grad(lambda x: jp.posterior(x, 2.0, prior_named("student"), kind="fixed").mean().sum()),
         lambda x: jp.tune(SPARSE, x, kind="fixed"),
     ],

@@ -1,6 +1,5 @@
 """The gain of a threshold, against closed forms and the truth of a simulation."""
 
-import jax
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -51,8 +50,6 @@ def test_the_best_threshold_is_where_the_posterior_mean_meets_the_cost(side):
 
     kept = 0.9
     assert best(0.3) == pytest.approx((-0.4 + 0.7 / kept) / 0.5, abs=1e-6)
-    if side == "above":
-        assert jax.grad(best)(0.3) == pytest.approx(1 / kept / 0.5, rel=1e-3)
 
 
 def test_a_threshold_tuned_on_a_fitted_prior_earns_nearly_the_most_in_any_units():

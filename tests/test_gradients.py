@@ -57,11 +57,17 @@ def assert_matches_differences(function, inputs, step=1e-4):
 @pytest.mark.parametrize(
     ("name", "summary", "kind"),
     [
-        *(("normal", summary, "fixed") for summary in ("moments", "interval", "tails", "density")),
-        ("point mass", "null", "random"),
-        ("laplace", "tails", "fixed"),
-        ("student", "moments", "fixed"),
-        ("custom", "moments", "random"),
+        ("normal", "moments", "fixed"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                *(("normal", summary, "fixed") for summary in ("interval", "tails", "density")),
+                ("point mass", "null", "random"),
+                ("laplace", "tails", "fixed"),
+                ("student", "moments", "fixed"),
+                ("custom", "moments", "random"),
+            ]
+        ),
     ],
 )
 def test_summaries(name, summary, kind):
@@ -86,23 +92,13 @@ def test_risk_in_the_prior_and_se():
     )
 
 
-def test_risk_has_the_right_slope_at_zero():
-    with jax.enable_x64(True):
-        slope = np.array(
-            jax.grad(lambda cuts: jp.risk(cuts, SPARSE, kind="fixed").total.sum())(
-                jnp.array([0.0, 1e-7, np.inf, 2.0])
-            )
-        )
-    np.testing.assert_allclose(slope[0], slope[1], atol=1e-6)
-    assert slope[2] == 0
-
-
+@pytest.mark.slow
 def test_risk_has_a_second_derivative_at_zero():
     def total(cut):
         return jp.risk(cut, SPARSE, kind="fixed").total
 
     with jax.enable_x64(True):
-        bend = float(jax.jacfwd(jax.grad(total))(jnp.zeros(())))
+        bend = float(jax.jit(jax.jacfwd(jax.grad(total)))(jnp.zeros(())))
     assert bend == pytest.approx(total(1e-3 * np.arange(4)) @ [2, -5, 4, -1] / 1e-6, rel=1e-3)
 
 

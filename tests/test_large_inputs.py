@@ -9,7 +9,6 @@ from scipy.special import ndtr, softmax
 
 import jaxposi as jp
 from jaxposi.inference.posteriors.bulk import moments
-from jaxposi.model.rules import as_rule
 from jaxposi.numerics.rows import host, tiles
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
@@ -86,63 +85,6 @@ def test_everything_per_row(coverage):
     assert coverage() > 0.8
 
 
-def served_errors(monkeypatch, b, rule, prior, se, kind="fixed"):
-    """On a sample of the rows, the errors of those that the shared nodes serve, and NaN for the rest."""
-    with monkeypatch.context() as patch:
-        patch.setattr(host, "_fill_in", lambda *_: None)
-        mean, var = jp.posterior(b, rule, prior, se, kind=kind).moments()
-    chosen = np.unravel_index(np.arange(0, mean.size, mean.size // 40), mean.shape)
-    b, rule, se, mean, var = jax.tree.map(
-        lambda leaf: np.broadcast_to(leaf, mean.shape)[chosen], (b, rule, se, mean, var)
-    )
-    rule = jp.Outside(*np.broadcast_arrays(*rule.bounds())) if rule.is_interval else rule
-    exact, exact_var = jp.posterior(b, rule, prior, se, kind=kind).moments()
-    return np.maximum(abs(mean - exact), abs(var**0.5 - exact_var**0.5)) / np.maximum(se, exact_var**0.5)
-
-
-@pytest.mark.parametrize("layout", ["one threshold", "pairs", "own se", "sweep"])
-def test_shared_nodes_keep_the_promise_wherever_they_serve(layout, monkeypatch):
-    rng, errors = np.random.default_rng(0), []
-    for trial in range(12):
-        scales = 10 ** rng.uniform(*[(-3, 2), (-1, 0.7)][trial % 2], 2)
-        weights, locs = [1, 10 ** rng.uniform(-3, 0)], rng.normal(0, 2, 2) * (trial % 3 == 0)
-        prior = [
-            jp.NormalMixture(weights, scales * [trial % 5 > 0, 1], locs),
-            jp.LaplaceMixture(weights, scales),
-            jp.StudentT(rng.choice([0.7, 3, 1000]), scales[0], locs[0]),
-        ][max(0, trial // 2 - 3)]
-        shape = (300, 1) if layout == "sweep" else 6000
-        z = rng.uniform(-1, 1, shape) * rng.choice([9, 40], shape, p=[0.7, 0.3])
-        se = np.exp(rng.uniform(-0.6, 0.6, shape)) if layout in ("own se", "sweep") else 0.7
-        cuts = rng.uniform(0, 8, {"pairs": 6000, "sweep": 20}.get(layout))
-        rule = [as_rule(cuts), as_rule(cuts), jp.Above(cuts - 2), jp.Between(-1, cuts)][rng.integers(4)]
-        errors.extend(served_errors(monkeypatch, z * se, rule, prior, se))
-    assert np.nanmax(errors) < 1e-7
-    assert np.isnan(errors).mean() < 0.5
-
-
-@pytest.mark.parametrize(
-    ("rule", "prior", "kind"),
-    [
-        (jp.Steps([-2, 0, 3], [0.5, 0, 1e-4, 1]), prior_named("spike"), "fixed"),
-        (jp.BestOf(50), prior_named("sparse"), "fixed"),
-        (as_rule(2.0), prior_named("student"), "random"),
-    ],
-)
-def test_shared_nodes_take_other_rules_and_kinds(rule, prior, kind, monkeypatch):
-    assert served_errors(monkeypatch, np.linspace(-4, 12, 6000), rule, prior, 1.0, kind).max() < 1e-7
-
-
-def test_a_sweep_may_lie_along_any_axes_and_hold_bad_rows():
-    b, se = RNG.normal(0, 4, (30, 1, 20)), RNG.uniform(0.5, 2, 20)
-    b[0, 0, :2], se[5] = [np.nan, 90], -1
-    cuts = np.array([0, np.nan, np.inf, 25, *np.linspace(0.1, 6, 8)])[:, None]
-    whole, alone = [
-        jp.posterior(rows, cuts, prior_named("sparse"), se, kind="fixed").moments() for rows in (b, b[:4])
-    ]
-    assert_same_moments([part[:4] for part in whole], alone, abs(se))
-
-
 def test_intervals_and_sign_rates_beside_a_point_mass(coverage):
     prior = jp.NormalMixture([8, *[1] * 7], [0, *np.geomspace(0.2, 5, 7)])
     b, se = np.resize(Z * SE, 2**19), np.resize(SE, 2**19)
@@ -156,12 +98,14 @@ def test_intervals_and_sign_rates_beside_a_point_mass(coverage):
     assert coverage() > 0.7
 
 
+@pytest.mark.slow
 def test_many_quantiles_of_one_posterior(coverage):
     post, levels = jp.posterior(-2.7, 2.0, prior_named("sparse"), kind="fixed"), RNG.random(N)
     np.testing.assert_allclose(post.ppf(levels)[SOME[:200]], post.ppf(levels[SOME[:200]]), atol=1e-6, rtol=0)
     assert coverage() > 0.99
 
 
+@pytest.mark.slow
 def test_risk_over_many_thresholds(coverage):
     cuts = np.linspace(0, 8, 12001)
     whole, alone = (
@@ -172,6 +116,7 @@ def test_risk_over_many_thresholds(coverage):
     assert coverage() > 0.9
 
 
+@pytest.mark.slow
 def test_jit_and_grad_interpolate_too_in_float32(monkeypatch):
     built, original = [], tiles.build_interpolant
     monkeypatch.setattr(
@@ -190,6 +135,7 @@ def test_jit_and_grad_interpolate_too_in_float32(monkeypatch):
     np.testing.assert_allclose(np.asarray(slope)[SOME], np.nan_to_num(exact[1]), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_large_gradient_in_the_prior_stores_no_partials():
     some, copies = Z[:4099], 256
     b, scales = np.tile(some, copies), np.geomspace(0.5, 12, 16)

@@ -9,34 +9,48 @@ from references import prior_named, read
 from scipy import integrate, stats
 
 import jaxposi as jp
+from jaxposi.inference.risks import evaluation
 from jaxposi.inference.risks.by_row import RiskJob, Setting
-from jaxposi.inference.risks.sweep import Layout, sweep
+from jaxposi.inference.risks.tuning import pooled_risk
 from jaxposi.model.losses import SquaredError
+from jaxposi.model.rules import as_rule
 from jaxposi.numerics.rows.mapping import map_rows
-from jaxposi.numerics.threads import numpy_as_engine
 
 SPARSE = prior_named("sparse")
 FIELDS = ["probability", "selection_error", "estimation_error", "total", "false_sign_rate"]
 KINDS, ESTIMATORS = ["fixed", "random"], ["bayes", "mle"]
+SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["sparse", "spike", "shifted", "laplace"])
-def test_reference_risks_and_slopes(name, kind):
+def test_reference_risks(name, kind):
     for estimator in ESTIMATORS:
         rows = read("risk", prior=name, kind=kind, estimator=estimator)
-
-        def risk(thresholds, estimator=estimator):
-            return jp.risk(thresholds, prior_named(name), kind=kind, estimator=estimator)
-
+        cuts = rows["threshold"] + np.array([[0], [1e-4], [-1e-4]])
+        risk = jp.risk(cuts, prior_named(name), kind=kind, estimator=estimator)
         for field in FIELDS:
-            np.testing.assert_allclose(getattr(risk(rows["threshold"]), field), rows[field], rtol=1e-8)
-        if name == "laplace":
-            slope = (risk(rows["threshold"] + 1e-3).total - risk(rows["threshold"] - 1e-3).total) / 2e-3
-        else:
-            with jax.enable_x64(True):
-                slope = jax.grad(lambda cuts: risk(cuts).total.sum())(jnp.asarray(rows["threshold"]))
-        np.testing.assert_allclose(slope, rows["slope"], atol=1e-6 if name == "laplace" else 1e-8)
+            np.testing.assert_allclose(getattr(risk, field)[0], rows[field], rtol=1e-8)
+        np.testing.assert_allclose((risk.total[1] - risk.total[2]) / 2e-4, rows["slope"], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "dtype"),
+    [
+        pytest.param("shifted", "fixed", "f8", marks=SLOW),
+        ("sparse", "random", "f4"),
+        ("sparse", "fixed", "f8"),
+    ],
+)
+def test_reference_slopes(name, kind, dtype):
+    rows = read("risk", prior=name, kind=kind, estimator="bayes")
+    slope = jax.jit(jax.grad(lambda cuts: jp.risk(cuts, prior_named(name), kind=kind).total.sum()))
+    with jax.enable_x64(dtype == "f8"):
+        at_zero, beside, at_infinity, *found = slope(
+            np.append([0, 1e-7, np.inf], rows["threshold"]).astype(dtype)
+        )
+    np.testing.assert_allclose(found, rows["slope"], atol=1e-8 if dtype == "f8" else 1e-5)
+    assert (float(at_zero), float(at_infinity)) == (pytest.approx(float(beside), abs=1e-6), 0)
 
 
 def test_worked_example():
@@ -100,6 +114,11 @@ def test_one_infinite_threshold_selects_nothing(kind):
     for rule in (np.inf, jp.Above(np.inf), jp.Below(-np.inf)):
         risk = jp.risk(rule, SPARSE, kind=kind)
         assert (risk.probability, risk.total) == (0, pytest.approx(0.436, rel=1e-9))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_huge_threshold_selects_nothing(kind):
+    np.testing.assert_allclose(jp.risk([2, 1e4, 1e12], SPARSE, kind=kind).total[1:], 0.436, rtol=1e-6)
 
 
 def test_an_infinite_risk_is_nan():
@@ -170,22 +189,44 @@ def test_tuning_matches_dense_scans_with_far_modes():
         assert tuned.risk.total <= jp.risk(rule, prior, **options).total.min() * (1 + 1e-8)
 
 
+def random_mixtures(seed, is_shifted):
+    rng = np.random.default_rng(seed)
+    for _ in range(6):
+        scales = 10 ** rng.uniform(*[(-3, 3), (-1.5, 1)][rng.integers(2)], 2) * [rng.random() < 0.8, 1]
+        yield [1, 10 ** rng.uniform(-3, 0)], scales, rng.normal(0, 3, 2) * is_shifted
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_shared_nodes_match_each_rows_own(kind):
-    rng, loss, served = np.random.default_rng(2), SquaredError(np.zeros(())), []
-    for _ in range(30):
-        scales = 10 ** rng.uniform(-3, 1.3, 2) * [rng.random() < 0.8, 1]
-        prior = jp.NormalMixture([1, 10 ** rng.uniform(-3, 0)], scales, rng.normal(0, 3, 2) * rng.integers(2))
-        upper = rng.uniform(0, 8, 6)
-        lower = [-upper, np.full(6, -np.inf), upper - rng.exponential(3, 6)][rng.integers(3)]
-        own = map_rows(RiskJob(kind == "fixed"), Setting(jp.Outside(lower, upper), 1.0, loss), prior)
-        bounds, layout = np.stack([lower, upper]), Layout(kind == "fixed", (-1, 1), False, False, (80, 80))
-        with numpy_as_engine():
-            shared, is_served = sweep(layout, bounds, prior, np.ones(()), loss)
-        own, shared = (np.array([np.exp(x[0]), *x[1:3], np.exp(x[3])])[:, is_served] for x in (own, shared))
-        np.testing.assert_allclose(shared, own, rtol=1e-8, atol=1e-12)
-        served.append(is_served)
-    assert np.mean(served) > 0.8
+@pytest.mark.parametrize("family", [jp.NormalMixture, jp.LaplaceMixture])
+def test_shared_nodes_match_each_rows_own(family, kind, monkeypatch):
+    monkeypatch.setattr(evaluation, "map_with_prior", None)  # so that nothing passes by falling back
+    upper = np.array([0.3, 3.5, 8])
+    for seed, rule in enumerate([as_rule(upper), jp.Above(upper - 2), jp.Outside(-1.5, upper)]):
+        for parameters in list(random_mixtures(seed, seed > 0))[:3]:
+            inputs = Setting(rule, 1.0, SquaredError(np.zeros(()))), family(*parameters)
+            own = map_rows(RiskJob(kind == "fixed"), *inputs)
+            shared = evaluation.risk_terms(kind == "fixed", *inputs)
+            own, shared = (np.array([np.exp(x[0]), *x[1:3], np.exp(x[3])]) for x in (own, shared))
+            np.testing.assert_allclose(shared, own, rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("rule", "is_shifted", "dtype"), [(abs, False, "f4"), pytest.param(jp.Below, True, "f8", marks=SLOW)]
+)
+def test_a_compiled_sweep_holds_any_scale_and_threshold(rule, is_shifted, dtype, kind):
+    cuts = np.append(np.linspace(-8, 8, 200), [-25, 40, np.inf, -np.inf, np.nan, 1e30]).astype(dtype)
+
+    def fields(weights, scales, locs):
+        prior = jp.NormalMixture(weights, scales, locs if is_shifted else 0.0)
+        return jax.tree.leaves(jp.risk(rule(cuts), prior, kind=kind))
+
+    priors = [np.array(each, dtype) for each in zip(*random_mixtures(0, is_shifted), strict=True)]
+    with jax.enable_x64(dtype == "f8"):
+        found = np.stack(jax.jit(jax.vmap(fields))(*priors), 1)
+    tolerance = {"rtol": 1e-7, "atol": 1e-11} if dtype == "f8" else {"rtol": 2e-4, "atol": 1e-5}
+    cuts[-1] = np.inf
+    np.testing.assert_allclose(found, [fields(*each) for each in zip(*priors, strict=True)], **tolerance)
 
 
 @pytest.mark.parametrize("rule", [abs, jp.Below])
@@ -198,19 +239,9 @@ def test_many_thresholds_are_interpolated_accurately(rule):
             np.testing.assert_allclose(getattr(many, field)[:, some], getattr(few, field), rtol=1e-7)
 
 
-def test_traced_sweeps_fall_back_where_the_shared_nodes_fail():
-    cuts, scales = np.linspace(0, 6, 200), np.array([1.5, 2.0, 300.0])
-
-    def total(scale, cuts=cuts):
-        return jp.risk(cuts, jp.NormalMixture([0.9, 0.1], [0.2, scale]), kind="fixed").total
-
-    compiled = jax.jit(jax.vmap(total))
-    for batch in (scales[:2], scales[1:]):
-        np.testing.assert_allclose(compiled(batch)[:, ::40], [total(s, cuts[::40]) for s in batch], rtol=1e-4)
-
-
-@pytest.mark.parametrize("kind", ["fixed", "random"])
-def test_a_failed_sweep_leaves_no_trace_in_a_gradient(kind):
+@SLOW
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_gradient_spans_distant_thresholds_and_ignores_a_missing_one(kind):
     cuts = np.array([0, 2, 9.9, np.nan])
 
     def totals(scale):
@@ -250,6 +281,13 @@ def test_many_standard_errors_are_pooled():
         assert totals[0] < totals[2] if limit is None else pooled == pytest.approx(limit, rel=1e-7)
 
 
+def test_the_curve_that_is_drawn_is_the_one_that_is_tuned():
+    prior, se = jp.NormalMixture([0.5, 0.5], [0, 2], error_weights=[0.9, 0.1]), np.array([0.3, 1, 4])
+    tuned = jp.tune(prior, se, kind="random", max_false_sign_rate=0.05)
+    drawn = pooled_risk(np.array([tuned.threshold]), prior, se, "both", kind="random")
+    assert (drawn.false_sign_rate[0], drawn.total[0]) == pytest.approx((0.05, tuned.risk.total), rel=1e-7)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "converges"), [(optax.adam(0.05), True), (optax.lbfgs(), True), (optax.sgd(0.0), False)]
 )
@@ -259,6 +297,7 @@ def test_any_optax_optimiser(optimizer, converges):
     assert (abs(tuned.threshold - 2.68150187433) < 1e-7) == converges
 
 
+@SLOW
 def test_tuning_is_differentiable_and_vmaps():
     def tuned(scale, cost):
         result = jp.tune(jp.NormalMixture([1.0], [scale]), kind="random", cost=cost)

@@ -112,7 +112,9 @@ def joint_on_grid(weight, kind):
     return t, mass, passes, joint / (passes if kind == "fixed" else mass @ passes)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("one-sided", "fixed"), ("worst", "random")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("one-sided", "fixed"), pytest.param("worst", "random", marks=pytest.mark.slow)]
+)
 def test_risk(name, kind):
     rule, weight = RULES[name]
     t, mass, passes, joint = joint_on_grid(weight, kind)
@@ -149,6 +151,7 @@ def test_a_null_wins_once_in_as_many_tries():
     np.testing.assert_allclose(jp.truncated_logpdf(1.0, t, jp.BestOf(2)), -exact, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_likelihood_under_other_priors_and_its_gradient_in_the_rule():
     normal, custom = jp.NormalMixture([1], [2]), jp.CustomPrior(lambda beta: 3 - beta**2 / 8)
     for rule in (RULES["leaky"][0], jp.BestOf(5)):

@@ -176,26 +176,15 @@ class Prior(Pytree):
         """
         return self.log_density_at(beta, jnp.ones_like(beta))
 
-    def _density_terms(self, t: Array, se: Array) -> tuple[Array, Array]:
-        """Each piece's density at t, as `exp(exponent) * factor`."""
-        xp, piece = (
-            array_module((self, t, se)),
-            self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape)),
-        )
+    def log_density_at(self, t: Array, se: Array) -> Array:
+        """The log density of the continuous part of the law of t = β / se."""
+        xp = array_module((self, t, se))
+        piece = self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape))
         scale = xp.where(piece.scale > 0, piece.scale, 1)
         x = (t[None] - piece.loc) / scale
         # Pieces are half open, so that a point where two meet counts once.
         held = (piece.scale > 0) & (x >= piece.lower) & (x < piece.upper)
-        return xp.where(held, self.log_shape(x), 0), xp.where(held, piece.weight / scale, 0)
-
-    def log_density_at(self, t: Array, se: Array) -> Array:
-        """The log density of the continuous part of the law of t = β / se."""
-        return log_total(*self._density_terms(t, se))
-
-    def density_at(self, t: Array, se: Array) -> Array:
-        """The density itself. The built-in families answer NumPy input with NumPy."""
-        exponent, factor = self._density_terms(t, se)
-        return (exp(exponent) * factor).sum(0)
+        return log_total(xp.where(held, self.log_shape(x), 0), xp.where(held, piece.weight / scale, 0))
 
 
 def parameter(value: Any, name: str, ndim: int) -> Array:

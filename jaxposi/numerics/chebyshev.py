@@ -24,6 +24,13 @@ def to_powers(count: int) -> np.ndarray:
     return np.array([np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, count - n - 1)) for n in range(count)]).T
 
 
+@functools.cache
+def to_powers_and_next(count: int) -> np.ndarray:
+    """From values at `count + 1` nodes to the powers of the first `count` terms, and the last term."""
+    series = _to_series(count + 1)
+    return np.vstack([to_powers(count) @ series[:count], series[count]])
+
+
 def series_through(values: Array) -> Array:
     """The Chebyshev coefficients of the polynomial through `values` at the `nodes`, along the last axis."""
     count, first = values.shape[-1], values[..., :1]
@@ -41,6 +48,16 @@ def evaluate(series: Array, x: Array) -> Array:
     return x * first - second + series[0]
 
 
+@functools.cache
+def _to_derivative(count: int) -> np.ndarray:
+    return chebyshev.chebder(np.eye(count))
+
+
+def derivative(series: Array) -> Array:
+    """The series of the derivative. The coefficients lie along the first axis."""
+    return product(constant(_to_derivative(len(series)), series), series)
+
+
 def points_between(starts: Array, stops: Array, count: int) -> Array:
     """The `nodes` of each panel: shape (panels, count)."""
     x = constant(nodes(count), starts)[None]
@@ -52,14 +69,8 @@ def error_of(series: Array) -> Array:
     return abs(series[..., -2:]).sum(-1)
 
 
-def interpolate_panels(edges: Array, values: Array, places: Array) -> tuple[Array, Array, Array]:
-    """Functions known at the `points_between` edges, at other places. `values` is (functions, panels, count).
-
-    Returns:
-        Their values, an estimate of each one's error, and each place's panel.
-    """
-    xp, series = array_module((values, places)), series_through(values)
-    panel = (places[None] > edges[1:-1, None]).sum(0)
+def evaluate_panels(edges: Array, series: Array, places: Array) -> tuple[Array, Array]:
+    """Their values at these places, and each place's panel. `series` is (functions, panels, terms)."""
+    xp, panel = array_module(places), (places[None] >= edges[1:-1, None]).sum(0)
     x = (2 * places - (edges[:-1] + edges[1:])[panel]) / (edges[1:] - edges[:-1])[panel]
-    found = evaluate(xp.take(series.transpose(2, 0, 1), panel, axis=2), x[None])
-    return found, error_of(series)[:, panel], panel
+    return evaluate(xp.take(series.transpose(2, 0, 1), panel, axis=2), x[None]), panel

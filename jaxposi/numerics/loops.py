@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -39,13 +40,28 @@ def map_lines(function: Callable[[Any], Any], lines: Any, size: int = 1) -> Any:
     return jax.vmap(function)(lines) if most >= count else lax.map(function, lines, batch_size=most)
 
 
+def map_first(function: Callable[[Array], Any], count: Array, most: int) -> Any:
+    """`function` on 0 to `most - 1`, stacked, where only the first `count` matter. A CPU skips the rest."""
+    if not is_on_cpu():
+        return jax.vmap(function)(jnp.arange(most, dtype=count.dtype))
+    traced_once = jax.jit(function)
+
+    def store(index: Array, results: Any) -> Any:
+        return jax.tree.map(lambda old, new: old.at[index].set(new), results, traced_once(index))
+
+    blank = jax.tree.map(
+        lambda leaf: jnp.zeros((most, *leaf.shape), leaf.dtype), traced_once.eval_shape(count)
+    )
+    return lax.fori_loop(0 * count, jnp.minimum(count, most), store, blank)
+
+
 def map_pairs(function: Callable[[Any, Any], Any], rows: Any, lines: Any, size: int) -> Any:
     """`function(rows, line)` for each line, stacked, where the function treats each of `size` rows alone.
 
     Each leaf of `rows` is a vector or a scalar, and each leaf of `lines` has one number a line.
     """
     if uses_jax((rows, lines)):
-        return map_lines(lambda line: function(rows, line), jax.tree.map(jax.numpy.asarray, lines), size)
+        return map_lines(lambda line: function(rows, line), jax.tree.map(jnp.asarray, lines), size)
     count, most = len(jax.tree.leaves(lines)[0]), max(1, _NUMPY_ELEMENTS // size)
 
     def run(start: int) -> Any:

@@ -1,38 +1,40 @@
 """Gauss-Legendre panels that many integrals share, laid out from where the integrands are rough.
 
-The same code runs on NumPy, with as many panels as it takes, and on JAX, with a fixed number.
+There is no loop, and the same code runs on NumPy, with as many panels as it takes, and on JAX, with a
+number that is fixed in advance.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
-from jax import lax
 from numpy.polynomial import legendre
 
 from jaxposi.numerics.precision import Array, array_module, by_precision, constant, product
-from jaxposi.numerics.quadrature import width_near_pole
 
-# A pole on the Bernstein ellipse of this ratio costs an n-point panel 2.5 ** (-2 n): 3e-10 at 12
-# points, and 4e-7 at 8. Such a panel is 2.5 - 1 / 2.5 = 2.1 times as wide as a pole above it is high.
-_ELLIPSE = 2.5
-_WIDTH_PER_HEIGHT = _ELLIPSE - 1 / _ELLIPSE
-# A bell with standard deviation σ is as hard as a pole at this many σ. The panel's half width is then
-# a = 2.3 σ, and its error about (a² e / 8 n) ** n: 1e-10 at 12 points, and 6e-6 at 8.
-BELL_HEIGHT = 2.2
+# A pole on the Bernstein ellipse of ratio 2.5 costs an n-point panel 2.5 ** (-2 n): 3e-10 at 12 points,
+# and 7e-8 at 9. For a pole at ± i h, those are the panels of this length in asinh(t / h).
+_STEP = 2 * math.log((2.5 + 1) / (2.5 - 1))
+# A bell with standard deviation σ is as hard as poles at this many σ. A panel's half width is then
+# a = 2.3 σ, and its error about (a² e / 8 n) ** n: 1e-10 at 12 points, and 5e-7 at 9.
+BELL_HEIGHT = 2.7
+# Over a range of 1e7 heights, this many steps in asinh count the panels to within 6%.
+_RUNGS, _RUNGS_FROM_ZERO = np.linspace(0, 1, 20), np.linspace(0, 1, 80)
+MOST_PANELS = 2000
+
+
+def bell_reach(like: Array) -> float:
+    """The standard deviations beyond which a bell has under 1e-10 of its variance; 1e-6 in float32."""
+    return by_precision(like, 7.1, 5.6)
 
 
 class Rough(NamedTuple):
-    """Stretches of the line, along a leading axis, over which an integrand has poles at `height`."""
+    """Stretches of the line over which an integrand has poles at `height`. The fields broadcast."""
 
     start: Array
     stop: Array
     height: Array
-
-    def join(self, start: Array, stop: Array, height: Array) -> "Rough":
-        xp = array_module((self, start, stop, height))
-        more = xp.broadcast_arrays(*(xp.asarray(x, self.start.dtype) for x in (start, stop, height)))
-        return Rough(*(xp.concatenate([old, new.ravel()]) for old, new in zip(self, more, strict=True)))
 
 
 def points_per_panel(like: Array) -> int:
@@ -41,46 +43,68 @@ def points_per_panel(like: Array) -> int:
 
 @functools.cache
 def _gauss(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nodes and weights on [0, 1], and the matrix from weighted values to the top two Legendre terms."""
     nodes, weights = legendre.leggauss(points)
-    return nodes, weights, legendre.legvander(nodes, points - 1).T[-2:] * points
+    return (nodes + 1) / 2, weights / 2, legendre.legvander(nodes, points - 1).T[-2:] * points
 
 
-def edges_from_zero(rough: Rough, corners: Array, ends: Array, most: int) -> Array:
-    """For each of `ends`, the edges of panels from zero towards it: shape (edges, ends).
+def _counting_grid(rough: list[Rough], lower: Array | None, upper: Array) -> Array:
+    """Rising points, one of them zero, that are close near each stretch and further apart away from it."""
+    xp = array_module(upper)
+    if lower is None:
+        least = functools.reduce(xp.minimum, [xp.min(each.height) for each in rough])
+        return least * xp.sinh(xp.arcsinh(upper / least) * constant(_RUNGS_FROM_ZERO, upper))
+    ladders = [constant(np.zeros(1), upper)]
+    for start, stop, height in rough:
+        furthest = xp.arcsinh(xp.maximum(upper - stop, start - lower) / height)
+        offsets = height * xp.sinh(furthest * constant(_RUNGS, upper))
+        ladders += [(start - offsets).ravel(), (stop + offsets).ravel()]
+    return xp.sort(xp.clip(xp.concatenate(ladders), xp.minimum(lower, 0), xp.maximum(upper, 0)))
 
-    No panel holds one of the `corners`. There are at most `most`, so they may stop short of the end.
-    JAX always gets that many, the spare ones empty.
+
+def panel_edges(
+    rough: list[Rough], lower: Array | None, upper: Array, count: int | None
+) -> tuple[Array, Array]:
+    """The rising edges of `count` equally hard panels, or of as many as it takes; and how many it takes.
+
+    Zero is always an edge, at the price of one more panel. If `lower` is None the panels start there,
+    and no stretch may be much shorter than its distance from zero.
     """
-    xp = array_module((rough, ends))
-    sign = xp.where(ends < 0, -1, 1).astype(ends.dtype)[:, None]
-    start, stop = sign * rough.start[None], sign * rough.stop[None]
-    start, stop, height = xp.minimum(start, stop), xp.maximum(start, stop), rough.height[None]
-    corners, lengths = xp.concatenate([sign * corners[None], abs(ends)[:, None]], axis=1), abs(ends)
+    xp = array_module(upper)
+    rough = [Rough(*(xp.asarray(x, upper.dtype).reshape(-1, 1) for x in each)) for each in rough]
+    t = _counting_grid(rough, lower, upper)
+    middle, length = (t[1:] + t[:-1]) / 2, t[1:] - t[:-1]
+    squares = [
+        (xp.maximum(xp.maximum(start - middle, middle - stop), 0) ** 2 + height * height).min(0)
+        for start, stop, height in rough
+    ]
+    widths = _STEP * xp.sqrt(functools.reduce(xp.minimum, squares))
+    reached = xp.cumsum(length / widths)
+    count = count or (math.ceil(reached[-1]) if 0 < reached[-1] <= MOST_PANELS else 1)
+    levels = reached[-1] * constant(np.arange(count + 1)[:, None] / count, t)
+    # Lengths are added up outward from zero, which keeps the digits of the edges near it.
+    ahead = (reached - levels) * widths
+    covered = xp.minimum(xp.maximum(xp.where(middle > 0, length - ahead, ahead), 0), length)
+    edges = xp.where(middle > 0, covered, -covered).sum(1)
+    return edges if lower is None else xp.sort(xp.append(edges, 0 * upper)), reached[-1]
 
-    def following(edge: Array) -> Array:
-        left = edge[:, None]
-        nearest = xp.minimum(xp.maximum(left + _WIDTH_PER_HEIGHT / 2 * height, start), stop)
-        right = edge + width_near_pole(left, nearest, height, _ELLIPSE).min(1)
-        return xp.minimum(xp.minimum(right, lengths), xp.where(corners > left, corners, np.inf).min(1))
 
-    edges = [xp.zeros_like(ends)]
-    if xp is not np:
-        later = lax.scan(lambda edge, _: (following(edge),) * 2, edges[0], length=most)[1]
-        return xp.concatenate([edges[0][None], later]) * sign.T
-    while len(edges) <= most and (edges[-1] < lengths).any():
-        edges.append(following(edges[-1]))
-    return np.array(edges) * sign.T
+def panel_nodes(starts: Array, stops: Array) -> tuple[Array, Array]:
+    """The nodes and weights of these panels, along a new last axis."""
+    shape = (1,) * starts.ndim + (-1,)
+    nodes, weights = (constant(x.reshape(shape), starts) for x in _gauss(points_per_panel(starts))[:2])
+    widths = (stops - starts)[..., None]
+    return starts[..., None] + widths * nodes, widths * weights
 
 
 def nodes_between(edges: Array) -> tuple[Array, Array]:
-    """The nodes and weights of the panels between these edges, a panel after another."""
-    nodes, weights, _ = (constant(x, edges)[None] for x in _gauss(points_per_panel(edges)))
-    centre, half = (edges[1:, None] + edges[:-1, None]) / 2, (edges[1:, None] - edges[:-1, None]) / 2
-    return (centre + half * nodes).ravel(), (abs(half) * weights).ravel()
+    """The nodes and weights of the panels between rising edges, a panel after another."""
+    nodes, weights = panel_nodes(edges[:-1], edges[1:])
+    return nodes.ravel(), weights.ravel()
 
 
-def sum_and_error(terms: Array) -> tuple[Array, Array]:
-    """The sum of weighted values along the first axis, and an estimate of its error.
+def error_of_sum(terms: Array) -> Array:
+    """An estimate of the error in the sum of weighted values along the first axis.
 
     Gauss's rule has twice the order of the polynomial through its nodes. So a panel's relative error is
     about the square of that polynomial's two highest Legendre terms.
@@ -89,4 +113,4 @@ def sum_and_error(terms: Array) -> tuple[Array, Array]:
     panels = terms.reshape(-1, points, terms.shape[1])
     highest = abs(product(constant(_gauss(points)[2], terms)[None], panels)).sum(1)
     size = abs(panels).sum(1)
-    return terms.sum(0), (highest * xp.minimum(highest / xp.where(size > 0, size, 1), 1)).sum(0)
+    return (highest * xp.minimum(highest / xp.where(size > 0, size, 1), 1)).sum(0)

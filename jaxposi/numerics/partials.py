@@ -28,22 +28,14 @@ def count_partials(tangents: tuple[Any, Any]) -> tuple[int, ...]:
     return tuple(0 if isinstance(change, SymbolicZero) else size for change, size in changes)
 
 
-def _of_leaves(
-    function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict[int, Array]
-) -> tuple[Any, Any]:
-    """`function` of the leaves at these positions only, and those leaves. Zero changes would cost time."""
-    leaves, structure = jax.tree.flatten(inputs)
-    return (
-        lambda moved: function(
-            *jax.tree.unflatten(structure, [moved.get(*pair) for pair in enumerate(leaves)])
-        ),
-        {index: leaves[index] for index in changes},
-    )
-
-
 def _jvp_at(function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict[int, Array]) -> Any:
-    restricted, leaves = _of_leaves(function, inputs, changes)
-    return jax.jvp(restricted, (leaves,), (changes,))
+    """The JVP in the leaves at these positions only. Zero changes would cost time."""
+    leaves, structure = jax.tree.flatten(inputs)
+
+    def restricted(moved: dict[int, Array]) -> Any:
+        return function(*jax.tree.unflatten(structure, [moved.get(*pair) for pair in enumerate(leaves)]))
+
+    return jax.jvp(restricted, ({index: leaves[index] for index in changes},), (changes,))
 
 
 def moving_by_position(tangents: Any) -> dict[int, Array]:
@@ -57,25 +49,6 @@ def moving_by_position(tangents: Any) -> dict[int, Array]:
 def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     """`jax.jvp`, for the arguments of a `custom_jvp` rule that takes symbolic zeros."""
     return _jvp_at(function, primals, moving_by_position(tangents))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def fixed_on_failure(function: Callable[..., tuple[Any, Array]], *arguments: Any) -> tuple[Any, Array]:
-    """`function`, which gives results and flags of success. Unless all succeed, its gradient is zero.
-
-    Ignoring failed results is not enough: zero times an infinite partial is NaN.
-    """
-    return function(*arguments)
-
-
-@functools.partial(fixed_on_failure.defjvp, symbolic_zeros=True)
-def _fixed_on_failure_jvp(function: Callable[..., Any], primals: tuple, tangents: tuple) -> tuple[Any, Any]:
-    changes = moving_by_position(tangents)
-    restricted, leaves = _of_leaves(function, primals, changes)
-    (results, succeeded), linear = jax.linearize(restricted, leaves)
-    return (results, succeeded), linear(
-        {i: jnp.where(succeeded.all(), change, 0) for i, change in changes.items()}
-    )
 
 
 def push_forward(

@@ -145,6 +145,8 @@ def by_precision(like: Array, double: Any, single: Any) -> Any:
 def is_known_true(condition: Array) -> bool:
     """Whether any entry is true. False for a traced condition, whose value nobody knows yet."""
     found = condition.any()
+    if not isinstance(found, jax.Array):
+        return bool(found)
     return not isinstance(found, jax.core.Tracer) and bool(jax.device_get(found))
 
 
@@ -184,3 +186,22 @@ def call_in_precision(function: Callable[..., Any], *arguments: Any) -> Any:
     with eager_float64():
         result = function(*to_working(arguments, np.dtype(float)))
         return jax.tree.map(lambda leaf: np.array(leaf)[()], result)
+
+
+def suits_numpy(tree: Any) -> bool:
+    """Whether it has JAX arrays, and their values are all at hand on one CPU. NumPy need not compile."""
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in arrays):
+        return False
+    places = {leaf.sharding for leaf in arrays}
+    return places == {jax.sharding.SingleDeviceSharding(host_device())} and host_device().platform == "cpu"
+
+
+def via_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function` on NumPy views of arguments that `suits_numpy`, with JAX results in their precision."""
+    dtype = working_dtype(arguments)
+    with np.errstate(all="ignore"):
+        results = function(*to_working(jax.device_get(arguments), dtype))
+        return jax.tree.map(
+            lambda x: jax.device_put(np.asarray(x, bool if x.dtype == bool else dtype)), results
+        )

@@ -12,7 +12,7 @@ from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 
 
 def integrate_in_panels(integrand: Integrand, window: Window, points: int) -> Moments:
-    """The widths of a log-concave integrand's panels follow from its poles. Any other's errors are measured."""
+    """A log-concave integrand's panels follow from its poles. Any other's errors are measured."""
     xp = array_module(window.peak)
     is_log_concave, peak, tilt = integrand.is_log_concave, window.peak, integrand.tilt
     rounding = np.finfo(peak.dtype).eps

@@ -14,7 +14,7 @@ from jaxposi.numerics.rows.mapping import map_rows
 
 
 class PriorJob(SmoothJob):
-    """A job whose shared parameter is a prior. By default its rows have an `se`, and are smooth in its log."""
+    """A job whose shared parameter is a prior. By default it is smooth in the log of its rows' `se`."""
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()

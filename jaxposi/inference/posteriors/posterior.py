@@ -14,6 +14,8 @@ from jaxposi.inference.frames import data_frame
 from jaxposi.inference.kernel.integrators import GaussHermite, Integrator
 from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.inference.posteriors import summaries
+from jaxposi.inference.posteriors.bulk.moments import FEWEST_ROWS
+from jaxposi.inference.posteriors.bulk.nodes import is_even
 from jaxposi.inference.posteriors.lists import running_mean
 from jaxposi.inference.posteriors.mode import Mode
 from jaxposi.inference.posteriors.ranks import rank_probability
@@ -34,14 +36,18 @@ from jaxposi.numerics.precision import (
     eager_float64,
     is_known_true,
     standard_promotion,
+    suits_numpy,
     to_working,
     uses_jax,
+    via_numpy,
     working_dtype,
 )
 from jaxposi.numerics.pytree import Pytree, is_readable, static
 
 _ROWS_SHOWN = 8
 _FEWEST_INTERPOLATED_INTERVALS = 2**10
+# NumPy would compile for more rows too, and hold float64 results besides.
+_MOST_VIA_NUMPY = 2**22
 
 
 class Posterior(Pytree):
@@ -77,7 +83,9 @@ class Posterior(Pytree):
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the variance, in one pass."""
-        return self._summarise(summaries.MeanAndVariance)
+        is_compiled_in_bulk = uses_jax(self) and math.prod(self.shape) >= FEWEST_ROWS
+        known = is_compiled_in_bulk and is_even(self.prior, self.selection if self.kind == "fixed" else None)
+        return self._summarise(functools.partial(summaries.MeanAndVariance, is_known_even=known))
 
     def mean(self) -> Array:
         """The posterior mean: the corrected estimate."""
@@ -246,7 +254,11 @@ class Posterior(Pytree):
         row = Row(self.b, self.selection if is_fixed else None, self.se, *argument.values())
         if uses_jax(self.selection) and not uses_jax((row, self.prior)):
             row = row._replace(b=jnp.asarray(self.b, working_dtype(self)))
-        results = map_with_prior(summary(is_fixed, self.integrator), row, self.prior)
+        job = summary(is_fixed, self.integrator)
+        if suits_numpy((row, self.prior)) and math.prod(shape) <= _MOST_VIA_NUMPY:
+            results = via_numpy(lambda row, prior: map_with_prior(job, _widened(row), prior), row, self.prior)
+        else:
+            results = map_with_prior(job, row, self.prior)
         return (
             results if is_fixed else jax.tree.map(lambda leaf: self._across_selection(leaf, shape), results)
         )
@@ -257,6 +269,11 @@ class Posterior(Pytree):
             return _where_valid(to_working(self.selection, result.dtype), result)
         valid = self.selection.is_valid()
         return result if np.shape(result) == shape and valid.all() else np.where(valid, result, np.nan)
+
+
+def _widened(row: Row) -> Row:
+    """A float32 row's z is rounded as `selected` rounds it, so that one on a threshold keeps its side."""
+    return row if row.b.dtype == float else row._replace(b=np.asarray(row.b / row.se, float) * row.se)
 
 
 def _study(target: Array, selection: Any) -> Study:

@@ -1,5 +1,6 @@
 """The posterior's summaries, each as a row job."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxposi.inference.kernel.integrators import Grid
 from jaxposi.inference.kernel.tilted import Tilted
 from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes
+from jaxposi.inference.posteriors.bulk.nodes import is_even
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
@@ -29,11 +31,15 @@ def _is_symmetric(row: Row) -> bool:
     return row.rule is None or (isinstance(row.rule, TwoSided) and row.rule.is_interval)
 
 
+@dataclasses.dataclass(frozen=True)
 class MeanAndVariance(Summary):
     """The core's mean has the sign of b taken out, so that a symmetric problem needs half the interpolant."""
 
+    is_known_even: bool = False  # a compiled program cannot tell this from its own arguments
+
     def in_bulk(self, rows: Row, shared: Prior) -> tuple[Any, Array] | None:
-        return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, rows, shared)
+        mirrored = self.is_known_even or is_even(shared, rows.rule)
+        return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, mirrored, rows, shared)
 
     def _outward(self, row: Row) -> Array:
         return array_module(row.b).where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1

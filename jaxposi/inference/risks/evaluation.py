@@ -5,28 +5,28 @@ import math
 import operator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxposi.inference.kernel.row_priors import map_with_prior
-from jaxposi.inference.kernel.shared_nodes import can_share
+from jaxposi.inference.risks.bands import Sweep, in_bands
 from jaxposi.inference.risks.by_row import RiskJob, Setting
-from jaxposi.inference.risks.interpolation import interpolate_rules, is_worth_interpolating
-from jaxposi.inference.risks.sweep import Layout, sweep_rules
-from jaxposi.inference.risks.terms import Terms
-from jaxposi.model.families import LaplaceMixture
+from jaxposi.inference.risks.fixed_kind import fixed_terms, widest_band
+from jaxposi.inference.risks.mixture import Mixture
+from jaxposi.inference.risks.random_kind import random_terms
+from jaxposi.inference.risks.terms import Tails, Terms, floored_log
+from jaxposi.model.families import LaplaceMixture, NormalMixture
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, TwoSided
-from jaxposi.numerics.batches import any_in_batch, has_explicit_axes
-from jaxposi.numerics.partials import fixed_on_failure
+from jaxposi.numerics.batches import has_explicit_axes
 from jaxposi.numerics.precision import (
     Array,
     array_module,
     broadcast_shape,
+    by_precision,
     call_in_precision,
-    is_known_true,
+    frozen,
     runs_on_numpy,
     standard_promotion,
     to_working,
@@ -36,139 +36,146 @@ from jaxposi.numerics.precision import (
 from jaxposi.numerics.rows.sharding import find_layout
 from jaxposi.numerics.threads import numpy_as_engine
 
-# Past these counts of standard errors, of rows, and of rows that are not interpolated, a table of
-# `RiskJob` is quicker than the sweeps.
-_MOST_GROUPS, _MOST_ROWS, _MOST_SWEPT = 256, 2**21, 2**13
-_RULES_AT_ONCE = 512
+# Past these counts of sweeps, of rows and of the prior's pieces, `RiskJob` takes less time or memory.
+_MOST_SWEEPS, _MOST_ROWS, _MOST_PIECES = 512, 2**21, 200
 # On explicit mesh axes a sweep runs `on_every_device`, where a derivative holds the whole Jacobian.
 MOST_ON_EVERY_DEVICE = 1024
-# The most panels in t on each side of zero, and in the gap. NumPy uses only as many as it needs. A
-# compiled program has one size, which holds scales up to about 3 standard errors.
-_PANELS_ON_NUMPY, _PANELS_FOR_FEW_PIECES, _PANELS_FOR_MANY_PIECES = (80, 80), (12, 14), (18, 14)
 
 
-def _directions(rule: Rule) -> tuple[int, ...]:
-    """The tails that the rule selects. A bound that is a plain infinity has no tail."""
-    ends = zip((-1, 1), rule.bounds(), strict=True)
-    return tuple(sign for sign, end in ends if not (type(end) is float and end == sign * np.inf))
+def _at_cuts(
+    is_adjusted: bool, tails: Tails, cuts: Array, other: Array, mixture: Mixture, loss: Loss
+) -> tuple[Terms, Array]:
+    bounds = [cuts] if len(tails.signs) == 1 else [cuts, cuts if tails.is_centred else other + 0 * cuts]
+    return (fixed_terms if is_adjusted else random_terms)(
+        tails, array_module(cuts).stack(bounds), mixture, loss
+    )
 
 
-def _group_on_numpy(layout: Layout, rule: Rule, prior: Prior, se: Array, loss: Loss) -> tuple[Terms, Array]:
-    """One standard error's risks. Those that fail are tried again, in narrower bands and on finer nodes."""
-    size = max(leaf.size for leaf in jax.tree.leaves(rule))
-    terms, served = np.full((len(Terms._fields), size), np.nan), np.zeros(size, bool)
-    if not (0 < se < np.inf and prior.is_valid()):
-        return Terms(*terms), ~served
-    if is_worth_interpolating(rule):
-        terms[:], served[:] = interpolate_rules(layout, rule, prior, se, loss)
-    is_bad = np.broadcast_to(~rule.is_valid(), size)
-    lower, upper = (np.clip(end, -100, 100) for end in rule.bounds())
-    length = np.broadcast_to(upper - lower, size)
-    for band_width, fineness in ((np.inf, 1), (8, 2.5)):
-        if not 0 < len(left := np.flatnonzero(~served & ~is_bad)) <= _MOST_SWEPT:
-            break
-        bands = length[left] // band_width
-        for chosen in (left[bands == band] for band in np.unique(bands)):
-            for start in range(0, len(chosen), _RULES_AT_ONCE):
-                rows = chosen[start : start + _RULES_AT_ONCE]
-                some = jax.tree.map(lambda leaf, rows=rows: leaf[rows] if leaf.size > 1 else leaf, rule)
-                terms[:, rows], served[rows] = sweep_rules(
-                    layout._replace(fineness=fineness), some, prior, se, loss
-                )
-    return Terms(*np.where(is_bad, np.nan, terms)), served | is_bad
+def _within_reach(mixture: Mixture, cuts: Array, other: Array) -> tuple[Array, Array, Array]:
+    """Both bounds with finite numbers in place of infinite ones; and where nothing is selected."""
+    xp = array_module(cuts)
+    # No z lies this far beyond zero, or beyond a bound that it is known to have passed.
+    far = frozen(2 * (abs(mixture.loc) + mixture.reach(9.0)).max())
+    # Further out still, rounding blurs the likelihood. Only NumPy has another way to take such a bound.
+    limit = np.inf if xp is np else far + by_precision(cuts, 1e5, 100)
+    is_empty = (cuts >= limit) & (other >= limit)
+    own, others = (frozen(xp.where(abs(x) < limit, abs(x), 0)) for x in (cuts, other))
+    cuts = xp.where(abs(cuts) >= limit, xp.sign(frozen(cuts)) * (far + others), cuts)
+    return cuts, xp.where(abs(other) < limit, other, xp.where(other < 0, -far, far + own.max())), is_empty
 
 
-def _group_on_jax(layout: Layout, rule: Rule, prior: Prior, se: Array, loss: Loss) -> tuple[Terms, Array]:
-    is_usable = (se > 0) & (se < np.inf)
-    run = interpolate_rules if is_worth_interpolating(rule) else sweep_rules
-    terms, served = run(layout, rule, prior, jnp.where(is_usable, se, 1), loss)
-    is_bad = ~is_usable | ~rule.is_valid()
-    return Terms(*(jnp.where(is_bad, jnp.nan, field) for field in terms)), served | is_bad
+def _sweep(
+    is_adjusted: bool, tails: Tails, bounds: list[Array], prior: Prior, se: Array, loss: Loss
+) -> tuple[Terms, Array]:
+    """The terms at one standard error, where only the first tail's bound varies; and which are accurate."""
+    xp, is_usable = array_module(se), (se > 0) & (se < np.inf)
+    cuts, other = bounds[0], bounds[-1] if tails.is_centred or len(bounds) == 1 else bounds[1][:1]
+    is_bad = ~(is_usable & prior.is_valid() & (cuts >= (-other if len(bounds) == 2 else -np.inf)))
+    mixture = Mixture.of(prior, xp.where(is_usable, se, 1))
+    cuts, other, is_empty = _within_reach(mixture, cuts, other)
+    evaluate = functools.partial(_at_cuts, is_adjusted, tails)
+    sweep, cuts = (
+        Sweep(evaluate, widest_band(se) if is_adjusted else np.inf),
+        xp.where(is_bad | is_empty, np.nan, cuts),
+    )
+    terms, is_accurate = in_bands(sweep, cuts, other[:1], mixture, loss)
+    terms = terms._replace(if_dropped=xp.where(bounds[0] == -np.inf, 0, terms.if_dropped))
+
+    if_all_dropped = (mixture.weights[0] * loss.if_dropped(*mixture.moments())[:, 0]).sum()
+    if_empty = Terms(-np.inf, if_all_dropped, 0, floored_log(0 * frozen(if_all_dropped)), -np.inf)
+    is_served = is_accurate | is_empty | is_bad
+    is_nan = is_bad if xp is np else is_bad | ~is_served
+    return Terms(
+        *(xp.where(is_nan, np.nan, xp.where(is_empty, *pair)) for pair in zip(if_empty, terms, strict=True))
+    ), is_served
 
 
-def _by_groups(layout: Layout, setting: Setting, prior: Prior) -> tuple[Terms, Array]:
-    """A sweep for each entry of `se` and of the prior's row parameters."""
-    xp, own = array_module((setting, prior)), (setting.se, *prior.row_parameters())
-    shape = broadcast_shape(rule=setting.rule, own=own)
-    of_own = np.broadcast_shapes(broadcast_shape(own=own), (1,) * len(shape))
-    order = sorted(range(len(shape)), key=lambda axis: of_own[axis] == 1)
-    count = math.prod(of_own)
+def _bounds(rule: Rule) -> dict[int, Array]:
+    """For the sign of each selected tail, its bound times that sign. The one that varies most is first."""
+    pairs = zip((-1, 1), rule.bounds(), strict=True)
+    bounds = {sign: sign * end for sign, end in pairs if not (type(end) is float and end == sign * np.inf)}
+    return dict(sorted(bounds.items(), key=lambda pair: (-np.size(pair[1]), -pair[0])))
 
-    def by_group(leaf: Array, full: tuple[int, ...]) -> Array:
-        return xp.broadcast_to(leaf, full).transpose(order).reshape(count, -1)
 
-    rules = jax.tree.map(lambda leaf: by_group(leaf, shape if leaf.size > 1 else of_own), setting.rule)
-    groups = rules, [by_group(leaf, of_own)[:, 0] for leaf in own]
+def _of_each_sweep(setting: Setting, prior: Prior) -> tuple[Array, ...]:
+    """What a sweep holds fixed: se, the prior's row parameters, and a second bound."""
+    other = [] if type(setting.rule) is TwoSided else list(_bounds(setting.rule).values())[1:]
+    return setting.se, *prior.row_parameters(), *other
 
-    def run(group: tuple[Rule, list[Array]]) -> tuple[Terms, Array]:
-        rule, (se, *parameters) = group
-        one = _group_on_jax if xp is jnp else _group_on_numpy
-        return one(layout, rule, prior.with_row_parameters(*parameters), se, setting.loss)
 
-    if xp is jnp and count > 1:
-        results = lax.map(run, groups)
+@standard_promotion()
+def _sweeps(is_adjusted: bool, tails: Tails, setting: Setting, prior: Prior) -> tuple[Terms, Array]:
+    xp, fixed = array_module(setting.se), _of_each_sweep(setting, prior)
+    shape = broadcast_shape(rule=setting.rule, fixed=fixed)
+    of_fixed = np.broadcast_shapes(*map(np.shape, fixed), (1,) * len(shape))
+    order, count = sorted(range(len(shape)), key=lambda axis: of_fixed[axis] == 1), math.prod(of_fixed)
+
+    def by_sweep(leaf: Array, full: tuple[int, ...]) -> Array:
+        return xp.broadcast_to(xp.asarray(leaf, setting.se.dtype), full).transpose(order).reshape(count, -1)
+
+    def run(sweep: tuple[list[Array], list[Array]]) -> tuple[Terms, Array]:
+        bounds, (se, *parameters) = sweep
+        return _sweep(is_adjusted, tails, bounds, prior.with_row_parameters(*parameters), se, setting.loss)
+
+    sweeps = (
+        [by_sweep(bound, shape) for bound in _bounds(setting.rule).values()],
+        [by_sweep(leaf, of_fixed)[:, 0] for leaf in (setting.se, *prior.row_parameters())],
+    )
+    if xp is not np and count > 1:
+        results = lax.map(run, sweeps)
     else:
-        each = [run(jax.tree.map(operator.itemgetter(index), groups)) for index in range(count)]
+        each = [run(jax.tree.map(operator.itemgetter(index), sweeps)) for index in range(count)]
         results = jax.tree.map(lambda *leaves: xp.stack(leaves), *each)
     grouped, back = [shape[axis] for axis in order], np.argsort(order).tolist()
     return jax.tree.map(lambda leaf: leaf.reshape(grouped).transpose(back), results)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _by_groups_compiled(layout: Layout, setting: Setting, prior: Prior) -> tuple[Terms, Array]:
-    return fixed_on_failure(standard_promotion()(functools.partial(_by_groups, layout)), setting, prior)
+_compiled_sweeps = jax.jit(_sweeps, static_argnums=(0, 1))
 
 
-def _plan(is_adjusted: bool, setting: Setting, prior: Prior, on_numpy: bool) -> Layout | None:
-    """The layout of the sweeps, or None if they would not help."""
-    rule, own = setting.rule, (setting.se, *prior.row_parameters())
-    size, groups = math.prod(broadcast_shape(rule=rule, own=own)), math.prod(broadcast_shape(own=own))
-    if not (rule.is_interval and not rule.inside and _directions(rule) and jax.tree.leaves(rule)):
+def _plan(is_adjusted: bool, setting: Setting, prior: Prior, on_numpy: bool) -> Tails | None:
+    """The tails to sweep, or None if the shared nodes do not suit."""
+    rule, family = setting.rule, type(prior.family)
+    if not (rule.is_interval and not rule.inside and _bounds(rule)):
         return None
-    if not can_share(prior, with_tails=True) or not 0 < size <= _MOST_ROWS or groups > _MOST_GROUPS:
+    if family not in (NormalMixture, LaplaceMixture) or prior.piece_count() > _MOST_PIECES:
         return None
-    is_centred = type(rule) is TwoSided
-    facts = is_adjusted, _directions(rule), is_centred, is_centred and prior.is_symmetric() is np.True_
-    if on_numpy:
-        return Layout(*facts, _PANELS_ON_NUMPY)
-    # Nodes stay put in a derivative, so a kink must too.
-    if isinstance(prior.family, LaplaceMixture) and prior.is_symmetric() is not np.True_:
+    fixed, is_centred = _of_each_sweep(setting, prior), type(rule) is TwoSided
+    size, is_even = math.prod(broadcast_shape(rule=rule, fixed=fixed)), prior.is_symmetric() is np.True_
+    if not 0 < size <= _MOST_ROWS or math.prod(broadcast_shape(fixed=fixed)) > _MOST_SWEEPS:
         return None
-    if has_explicit_axes((setting, prior)) and size > MOST_ON_EVERY_DEVICE:
-        return None
-    varying = sum(leaf.size > 1 for leaf in jax.tree.leaves(rule))
-    if find_layout(setting) is not None or (varying > 1 and size > groups * _RULES_AT_ONCE):
-        return None
-    return Layout(*facts, _PANELS_FOR_FEW_PIECES if prior.piece_count() < 4 else _PANELS_FOR_MANY_PIECES)
+    if not on_numpy:
+        # Nodes stay put in a derivative, so a kink must too.
+        has_moving_kinks = is_adjusted and family is LaplaceMixture and not is_even
+        is_spread = has_explicit_axes((setting, prior)) and size > MOST_ON_EVERY_DEVICE
+        if has_moving_kinks or is_spread or find_layout(setting) is not None:
+            return None
+    return Tails(tuple(_bounds(rule)), is_centred, is_centred and is_even)
 
 
 def risk_terms(is_adjusted: bool, setting: Setting, prior: Prior) -> Terms:
     """The risk's terms, in the shape that the rule, `se` and the prior's row parameters broadcast to."""
     inputs, job = (setting, prior), RiskJob(is_adjusted)
-    layout = _plan(is_adjusted, setting, prior, runs_on_numpy(inputs))
-    if layout is None:
+    on_numpy = runs_on_numpy(inputs)
+    if (tails := _plan(is_adjusted, setting, prior, on_numpy)) is None:
         return map_with_prior(job, setting, prior)
-    if runs_on_numpy(inputs):
-        setting, prior = to_working(inputs, np.dtype(float))
-        with numpy_as_engine():
-            terms, served = _by_groups(layout, setting, prior)
-        if served.all():
-            return terms
+    if uses_jax(inputs):
+        return _compiled_sweeps(is_adjusted, tails, *to_working(inputs, working_dtype(inputs)))[0]
+    if not on_numpy:
+        return call_in_precision(functools.partial(_compiled_sweeps, is_adjusted, tails), *inputs)[0]
+
+    setting, prior = to_working(inputs, np.dtype(float))
+    with numpy_as_engine():
+        terms, is_served = _sweeps(is_adjusted, tails, setting, prior)
+    if not is_served.all():
         rest, own = jax.tree.map(
-            lambda leaf: np.broadcast_to(leaf, served.shape)[~served] if leaf.size > 1 else leaf.reshape(()),
+            lambda leaf: (
+                np.broadcast_to(leaf, is_served.shape)[~is_served] if leaf.size > 1 else leaf.reshape(())
+            ),
             (setting, prior.row_parameters()),
         )
         for field, exact in zip(
             terms, map_with_prior(job, rest, prior.with_row_parameters(*own)), strict=True
         ):
-            field[~served] = exact
-        return terms
-
-    if not uses_jax(inputs):
-        return call_in_precision(lambda *own: risk_terms(is_adjusted, *jax.device_put(own)), *inputs)
-    setting, prior = to_working(inputs, working_dtype(inputs))
-    terms, served = _by_groups_compiled(layout, setting, prior)
-    by_row = functools.partial(map_with_prior, job, setting, prior)
-    if not isinstance(served, jax.core.Tracer):
-        return by_row() if is_known_true(~served) else terms
-    return lax.cond(any_in_batch(~served.all()), by_row, lambda: terms)
+            field[~is_served] = exact
+    return terms

@@ -22,8 +22,10 @@ from jaxposi.numerics.precision import (
     broadcast_shape,
     is_known_true,
     standard_promotion,
+    suits_numpy,
     to_working,
     uses_jax,
+    via_numpy,
     working_dtype,
 )
 from jaxposi.numerics.pytree import Pytree
@@ -146,17 +148,17 @@ def risk(
     rule = as_rule(selection)
     chosen, se, cost = as_loss(prior, kind, estimator, loss, _side(rule)), as_se(se, prior), as_cost(cost)
     shape = broadcast_shape(selection=rule, se=se, cost=cost, prior=prior.row_parameters())
-    inputs, prior = (rule, se, cost, prior), prior.without_draws()
-    if not uses_jax(inputs):
-        terms = risk_terms(kind == "fixed", Setting(rule, se, chosen), prior)
-        unit = loss_unit(prior, np.asarray(se, float), chosen)
-        return assemble(terms, unit, np.asarray(cost, float))._replace(_rule=rule)
+    inputs = Setting(rule, se, chosen), cost, prior.without_draws()
 
     def run(setting: Setting, cost: Array, prior: Prior) -> Risk:
-        terms = risk_terms(kind == "fixed", setting, prior)
-        return _assemble_compiled(terms, loss_unit(prior, setting.se, setting.loss), cost)
+        if not uses_jax(setting):
+            setting, cost = setting._replace(se=np.asarray(setting.se, float)), np.asarray(cost, float)
+        terms, unit = risk_terms(kind == "fixed", setting, prior), loss_unit(prior, setting.se, setting.loss)
+        return (_assemble_compiled if uses_jax(terms) else assemble)(terms, unit, cost)
 
+    if not uses_jax(inputs) or suits_numpy(inputs):
+        return (via_numpy(run, *inputs) if uses_jax(inputs) else run(*inputs))._replace(_rule=rule)
     dtype = working_dtype(inputs)
-    arguments = to_working((Setting(rule, jnp.asarray(se, dtype), chosen), cost, prior), dtype)
-    is_small = math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(arguments[:2]) is None
-    return (on_every_device(run, *arguments) if is_small else run(*arguments))._replace(_rule=rule)
+    inputs = to_working((Setting(rule, jnp.asarray(se, dtype), chosen), *inputs[1:]), dtype)
+    is_small = math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(inputs[:2]) is None
+    return (on_every_device(run, *inputs) if is_small else run(*inputs))._replace(_rule=rule)

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxposi.inference.risks.by_row import Setting
 from jaxposi.inference.risks.evaluation import risk_terms
-from jaxposi.inference.risks.risk import assemble, loss_unit
-from jaxposi.inference.risks.terms import floored_log
+from jaxposi.inference.risks.risk import Risk, assemble, loss_unit
+from jaxposi.inference.risks.terms import floored_log, unfloored_exp
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Above, Below, Outside, Rule, TwoSided
+from jaxposi.model.rules import Above, Below, Rule, TwoSided
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.batches import one_at_a_time
 from jaxposi.numerics.empirical import gauss_rule
+from jaxposi.numerics.loops import while_loop
 from jaxposi.numerics.precision import (
     Array,
     array_module,
@@ -28,6 +28,7 @@ from jaxposi.numerics.precision import (
     frozen,
     runs_on_numpy,
     standard_promotion,
+    uses_jax,
 )
 from jaxposi.numerics.threads import numpy_as_engine
 
@@ -61,6 +62,10 @@ class Curve(NamedTuple):
     log_probability: Array
     log_false_sign: Array
 
+    def as_risk(self) -> Risk:
+        probability, false_sign_rate = unfloored_exp(self.log_probability), unfloored_exp(self.log_false_sign)
+        return Risk(probability, self.selection_error, self.estimation_error, self.total, false_sign_rate)
+
 
 class Basins(NamedTuple):
     """The curve at Chebyshev points around each promising threshold, and at `(select all, select none)`."""
@@ -82,29 +87,26 @@ def least_gain(like: Array) -> float:
     return by_precision(like, 2e-9, 5e-6)
 
 
-@jax.jit
 def _gauss_rule_in_logs(se: Array) -> tuple[Array, Array]:
-    usable = jnp.isfinite(se) & (se > 0)
-    nodes, weights = gauss_rule(jnp.log(jnp.where(usable, se, 1)), usable, SE_NODES)
-    return jnp.exp(nodes), weights
+    xp, usable = array_module(se), (se > 0) & (se < np.inf)
+    nodes, weights = gauss_rule(xp.log(xp.where(usable, se, 1)), usable, SE_NODES)
+    return xp.exp(nodes), weights
+
+
+_compiled_gauss_rule = jax.jit(_gauss_rule_in_logs)
 
 
 def representative_errors(se: Array) -> tuple[Array, Array]:
     """A few standard errors, and weights that reproduce a mean over all the usable ones."""
     if se.size > SE_NODES:
-        return call_in_precision(_gauss_rule_in_logs, se)
+        return (_compiled_gauss_rule if uses_jax(se) else _gauss_rule_in_logs)(se)
     xp, usable = array_module(se), ((se > 0) & (se < np.inf)).ravel()
     return xp.where(usable, se.ravel(), 1), usable.astype(se.dtype) / usable.sum().astype(se.dtype)
 
 
-def _curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Curve:
-    """The curve at these thresholds, followed by its two limits."""
-    xp, weights = array_module((problem, cuts)), problem.weights[None]
-    upper = xp.append(cuts, constant(np.array([0, np.inf]), cuts))[:, None]
-    # Selecting all is two tails that meet, whatever the side.
-    lower = xp.append(xp.full_like(cuts, -np.inf), constant(np.array([0, -np.inf]), cuts))[:, None]
-    lower, upper = (-upper, -lower) if side == "below" else (lower, upper)
-    rule = TwoSided(upper) if side == "both" else Outside(lower, upper)
+def curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Curve:
+    """The curve at these degrees of strictness."""
+    xp, weights, rule = array_module((problem, cuts)), problem.weights[None], RULES[side](cuts[:, None])
     terms = risk_terms(is_adjusted, Setting(rule, problem.se[None], problem.loss), problem.prior)
     each = assemble(terms, loss_unit(problem.prior, problem.se[None], problem.loss), problem.cost)
 
@@ -139,8 +141,10 @@ def _scan_grid(side: str, problem: Problem) -> Array:
     return 6 * xp.sinh(even * xp.arcsinh(last / 6))
 
 
-def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Basins:
-    curve = _curve_at(is_adjusted, side, problem, cuts.ravel())
+def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array, with_limits: Array) -> Basins:
+    xp, laxest = array_module(cuts), 0 if side == "both" else -np.inf
+    limits = xp.where(with_limits, constant(np.array([laxest, np.inf]), cuts), np.inf)
+    curve = curve_at(is_adjusted, side, problem, xp.append(cuts, limits))
     inner = Curve(*(field[:-2].reshape(cuts.shape) for field in curve))
     return Basins(cuts, inner, Curve(*(field[-2:] for field in curve)))
 
@@ -150,13 +154,13 @@ def _zoom(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
     xp, cuts, totals = array_module(basins), basins.cuts.ravel(), basins.allowed_totals(log_limit)
     padded = xp.pad(totals.ravel(), 1, constant_values=np.inf)
     scores = xp.where((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]), padded[1:-1], np.inf)
-    lowest, firsts = xp.argsort(scores)[:_BASINS], _POINTS * xp.arange(_BASINS)
+    lowest, firsts = xp.argsort(scores)[: len(totals)], _POINTS * xp.arange(len(totals))
     lowest = xp.where(scores[lowest] < np.inf, lowest, lowest[0])
     best = xp.where(is_scan, lowest, firsts + totals.argmin(1))
     first, last = xp.where(is_scan, 0, firsts), xp.where(is_scan, len(cuts), firsts + _POINTS) - 1
-    return chebyshev.points_between(
-        cuts[xp.maximum(best - 1, first)], cuts[xp.minimum(best + 1, last)], _POINTS
-    )
+    ends = xp.stack([xp.maximum(best - 1, first), xp.minimum(best + 1, last)])
+    starts, stops = cuts[np.unique(ends, axis=1) if xp is np else ends]
+    return chebyshev.points_between(starts, stops, _POINTS)
 
 
 def _is_resolved(basins: Basins, log_limit: Array) -> Array:
@@ -175,18 +179,15 @@ def _search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
     xp, grid = array_module(problem), _scan_grid(side, problem).reshape(_BASINS, _POINTS)
 
     def step(state: tuple) -> tuple:
-        count, cuts, _, _ = state
-        basins = _sweep(is_adjusted, side, problem, cuts)
+        count, cuts, before, _ = state
+        basins = _sweep(is_adjusted, side, problem, cuts, with_limits=count == 0)
+        limits = xp.where(count == 0, xp.stack(basins.limits), xp.stack(before.limits))
         is_done = (count > 0) & _is_resolved(basins, problem.log_limit) | (count == _MOST_ZOOMS)
-        return count + 1, _zoom(basins, problem.log_limit, count == 0), basins, is_done
+        cuts = cuts if xp is np and is_done else _zoom(basins, problem.log_limit, count == 0)
+        return count + 1, cuts, basins._replace(limits=Curve(*limits)), is_done
 
     blank = Basins(grid, Curve(*[grid] * 5), Curve(*[grid[0, :2]] * 5))
-    state = (0, grid, blank, False)
-    if xp is jnp:
-        return lax.while_loop(lambda state: ~state[-1], step, state)[2]
-    while not state[-1]:
-        state = step(state)
-    return state[2]
+    return while_loop(lambda state: ~state[-1], step, (0, grid, blank, np.False_))[2]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -198,7 +199,7 @@ def _differentiable_search(is_adjusted: bool, side: str, problem: Problem) -> Ba
 @standard_promotion()
 def _search_jvp(is_adjusted: bool, side: str, primals: tuple, tangents: tuple) -> tuple[Basins, Basins]:
     cuts = _differentiable_search(is_adjusted, side, lax.stop_gradient(primals[0])).cuts
-    return jax.jvp(lambda problem: _sweep(is_adjusted, side, problem, cuts), primals, tangents)
+    return jax.jvp(lambda problem: _sweep(is_adjusted, side, problem, cuts, True), primals, tangents)
 
 
 _compiled_search = jax.jit(_differentiable_search, static_argnums=(0, 1))

@@ -1,10 +1,18 @@
-"""What every way of integrating the risk returns."""
+"""What the ways of integrating the risk are given, and what they return."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxposi.numerics.precision import Array, array_module, frozen
+
+
+class Tails(NamedTuple):
+    """What is known of a rule and a prior before their numbers are. A tail is `sign * z ≥ bound`."""
+
+    signs: tuple[int, ...]
+    is_centred: bool  # whether there are two, with one bound
+    is_symmetric: bool  # whether those two also have the same integrals
 
 
 class Terms(NamedTuple):

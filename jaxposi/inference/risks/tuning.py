@@ -1,8 +1,8 @@
 """Finds the threshold with the least risk.
 
 A sweep of the whole range picks the best basins, so the minimum is global. A sweep of each holds
-the risk there as a polynomial, to rounding, and an optax optimiser descends that by autodiff. A step
-therefore costs microseconds, whichever optimiser takes it.
+the risk there as a polynomial, to rounding, and an optimiser descends that. A step therefore costs
+microseconds, whichever optimiser takes it.
 """
 
 import functools
@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risks.risk import Risk, as_cost, as_loss
@@ -20,11 +19,12 @@ from jaxposi.inference.risks.risk_curve import (
     Basins,
     Curve,
     Problem,
+    curve_at,
     find_basins,
     least_gain,
     representative_errors,
 )
-from jaxposi.inference.risks.terms import floored_log, unfloored_exp
+from jaxposi.inference.risks.terms import floored_log
 from jaxposi.model.priors import Prior, as_se
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.batches import on_every_device
@@ -36,15 +36,19 @@ from jaxposi.numerics.precision import (
     as_array,
     call_in_precision,
     constant,
+    frozen,
     is_known_true,
     product,
     standard_promotion,
+    suits_numpy,
     to_working,
     uses_jax,
+    via_numpy,
     working_dtype,
 )
 from jaxposi.numerics.pytree import Pytree
-from jaxposi.numerics.roots import find_root, with_slope
+from jaxposi.numerics.roots import find_root
+from jaxposi.numerics.threads import numpy_as_engine
 
 
 class Tuning(Pytree):
@@ -71,86 +75,108 @@ class Tuning(Pytree):
         )
 
 
+@functools.cache
+def _fine_grid(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eight points for each Chebyshev point, the polynomials there, and which of the points are new."""
+    x = chebyshev.nodes(8 * (count - 1) + 1)
+    return x, np.polynomial.chebyshev.chebvander(x, count - 1).T, np.arange(len(x))[None] % 8 > 0
+
+
 def _candidates(series: Curve, log_limit: Array) -> tuple[Array, Array]:
     """A fine grid on [-1, 1], and a safe estimate of each basin's total there: infinite where not allowed."""
-    count, steps = series.total.shape[1], 8
-    x = chebyshev.nodes(steps * (count - 1) + 1)
-    basis = constant(np.polynomial.chebyshev.chebvander(x, count - 1).T, series.total)
-    doubt = jnp.where(np.arange(len(x))[None] % steps == 0, 0, chebyshev.error_of(series.total)[:, None])
+    xp, (x, basis, is_new) = array_module(series), _fine_grid(series.total.shape[1])
+    basis, doubt = (
+        constant(basis, series.total),
+        xp.where(is_new, chebyshev.error_of(series.total)[:, None], 0),
+    )
     total = product(series.total, basis) + doubt
-    allowed = (product(series.log_false_sign, basis) <= log_limit) & ~jnp.isnan(total)
-    return constant(x, total), jnp.where(allowed, total, jnp.inf)
+    allowed = (product(series.log_false_sign, basis) <= log_limit) & (total == total)
+    return constant(x, total), xp.where(allowed, total, np.inf)
 
 
 def _allowed_range(x: Array, totals: Array, log_false_sign: Array, log_limit: Array) -> tuple[Array, ...]:
     """The best grid point, and the ends of the stretch around it that keeps to the limit."""
-    start, barred = x[totals.argmin()], jnp.isinf(totals)
-    outward = jnp.array([-1, 1], x.dtype)
+    xp, start, barred = array_module(totals), x[totals.argmin()], totals == np.inf
+    outward, slopes = constant(np.array([-1, 1]), x), chebyshev.derivative(log_false_sign)
     # Measured outward from the start, the excess rises through zero on either side.
     distances = outward[:, None] * (x - start)[None]
-    blocked = jnp.where(barred[None] & (distances > 0), distances, jnp.inf).min(1)
-    is_blocked = jnp.isfinite(blocked) & ~barred.all()
-    log_limit = jnp.where(is_blocked.any(), log_limit, 0)
+    blocked = xp.where(barred[None] & (distances > 0), distances, np.inf).min(1)
+    is_blocked = (blocked < np.inf) & ~barred.all()
+    log_limit = xp.where(is_blocked.any(), log_limit, 0)
 
-    def excess(distance: Array) -> Array:
-        over = chebyshev.evaluate(log_false_sign, start + outward * distance) - log_limit
-        return jnp.where(is_blocked, over, distance)
+    def excess(distance: Array) -> tuple[Array, Array]:
+        over, slope = (
+            chebyshev.evaluate(each, start + outward * distance) for each in (log_false_sign, slopes)
+        )
+        return xp.where(is_blocked, over - log_limit, distance), xp.where(is_blocked, outward * slope, 1)
 
-    reach = jnp.where(is_blocked, blocked, 0)
-    ends = jnp.where(
-        is_blocked, start + outward * find_root(with_slope(excess), reach, 0.1, 0, reach), outward
-    )
+    reach = xp.where(is_blocked, blocked, 0)
+    ends = xp.where(is_blocked, start + outward * find_root(excess, reach, 0.1, 0, reach), outward)
     return start, ends[0], ends[1]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _finish(side: str, is_limited: bool, optimizer: Any, basins: Basins, log_limit: Array) -> Tuning:
-    every = chebyshev.series_through(jnp.stack(basins.curve))
-    grid, totals = _candidates(Curve(*lax.stop_gradient(every)), lax.stop_gradient(log_limit))
-    best = totals.min(1).argmin()
-    series, cuts = Curve(*every[:, best]), lax.stop_gradient(basins.cuts[best])
-    start, lower, upper = grid[totals[best].argmin()], grid[0], grid[-1]
+def _minimise(
+    is_limited: bool, optimizer: Any, series: Curve, grid: Array, totals: Array, log_limit: Array
+) -> tuple[Array, Array]:
+    """The best allowed point of one basin, in [-1, 1], and whether the optimiser reached it."""
+    start, lower, upper = grid[totals.argmin()], grid[0], grid[-1]
     if is_limited:
-        start, lower, upper = _allowed_range(grid, totals[best], series.log_false_sign, log_limit)
-    # The constant term would drown the changes that a line search looks at.
-    objective = functools.partial(chebyshev.evaluate, series.total.at[0].set(0))
-    x, converged = descend(
-        functools.partial(chebyshev.evaluate, lax.stop_gradient(series.total).at[0].set(0)),
-        *lax.stop_gradient((start, lower, upper)),
-        optimizer,
-    )
-    # The point stays where the optimiser left it, and takes the derivatives of the true minimum.
-    slope, bend = with_slope(lambda x: with_slope(objective)(x)[1])(x)
-    moving = x - zero_with_slope(slope) / lax.stop_gradient(jnp.where(bend > 0, bend, jnp.inf))
-    x = jnp.where(x <= lower, lower, jnp.where(x >= upper, upper, moving))
-    inner = Curve(*chebyshev.evaluate(every[:, best].T, x))
+        start, lower, upper = _allowed_range(grid, totals, series.log_false_sign, log_limit)
+    x, converged = descend(frozen(series.total), start, frozen(lower), frozen(upper), optimizer)
+    if uses_jax(x):
+        # The point stays where the optimiser left it, and takes the derivatives of the true minimum.
+        slope, bend = jax.value_and_grad(jax.grad(chebyshev.evaluate, 1), 1)(series.total, x)
+        moving = x - zero_with_slope(slope) / frozen(jnp.where(bend > 0, bend, np.inf))
+        x = jnp.where(x <= lower, lower, jnp.where(x >= upper, upper, moving))
+    return x, converged
+
+
+def _finish(side: str, is_limited: bool, optimizer: Any, basins: Basins, log_limit: Array) -> Tuning:
+    xp = array_module(basins)
+    every = chebyshev.series_through(xp.stack(basins.curve))
+    grid, totals = _candidates(Curve(*frozen(every)), frozen(log_limit))
+    best = totals.min(1).argmin()
+    x, converged = _minimise(is_limited, optimizer, Curve(*every[:, best]), grid, totals[best], log_limit)
+    inner, cuts = chebyshev.evaluate(every[:, best].T, x), frozen(basins.cuts[best])
 
     # The choices are to select all, to select none, and the inner point. A near tie goes to a limit.
-    options = Curve(*(jnp.append(limits, value) for limits, value in zip(basins.limits, inner, strict=True)))
-    allowed = jnp.stack([options.log_false_sign[0] <= log_limit, True, jnp.isfinite(totals).any()])
-    scores = options.total.at[2].add(least_gain(x) * jnp.abs(inner.total))
-    choice = jnp.where(allowed & ~jnp.isnan(scores), scores, jnp.inf).argmin()
+    options = xp.concatenate([xp.stack(basins.limits), inner[:, None]], axis=1)
+    total, log_false_sign = Curve(*options).total, basins.limits.log_false_sign[0]
+    allowed = xp.stack([log_false_sign <= log_limit, True, (totals < np.inf).any()])
+    scores = total + constant(np.array([0, 0, least_gain(x)]), x) * abs(total)
     feasible = allowed[0] | allowed[2]
-    choice = jnp.where(feasible, choice, 1)
+    choice = xp.where(feasible, xp.where(allowed & (scores == scores), scores, np.inf).argmin(), 1)
     place = (cuts[0] * (1 - x) + cuts[-1] * (1 + x)) / 2
-    cuts = jnp.stack([0 if side == "both" else -np.inf, np.inf, place]).astype(x.dtype)
+    cut = xp.append(constant(np.array([0 if side == "both" else -np.inf, np.inf]), x), place)[choice]
 
-    failed = jnp.isnan(basins.curve.total[best]).any()
-    chosen = Curve(*(jnp.where(failed, jnp.nan, field[choice]) for field in options))
-    risk = Risk(
-        jnp.where(choice == 1, 0 * chosen.total, unfloored_exp(chosen.log_probability)),
-        chosen.selection_error,
-        chosen.estimation_error,
-        chosen.total,
-        unfloored_exp(chosen.log_false_sign),
-    )
-    threshold = jnp.where(failed, jnp.nan, cuts[choice])
+    failed = xp.isnan(basins.curve.total[best]).any()
     return Tuning(
-        -threshold if side == "below" else threshold,
-        risk,
+        xp.where(failed, np.nan, -cut if side == "below" else cut)[()],
+        Curve(*xp.where(failed, np.nan, options[:, choice])).as_risk(),
         ~failed & (converged | (choice < 2)),
         feasible & ~failed,
     )
+
+
+_compiled_finish = jax.jit(_finish, static_argnums=(0, 1, 2))
+
+
+def _tune(is_adjusted: bool, options: tuple[str, bool, Any], *inputs: Any) -> Tuning:
+    """`options` are those of `_finish`."""
+    (side, _, optimizer), dtype = options, working_dtype(inputs) if uses_jax(inputs) else np.dtype(float)
+    loss, prior, se, cost, limit = to_working(inputs, dtype)
+    xp = array_module(limit)
+    log_limit = xp.where(limit == 1, np.inf, floored_log(xp.maximum(limit, 4 * np.finfo(limit.dtype).tiny)))
+    cost = array_module((cost, limit)).where((limit >= 0) & (limit <= 1), cost, np.nan)
+
+    def solve(problem: Problem) -> Tuning:
+        basins = find_basins(is_adjusted, side, problem)
+        if uses_jax(basins) or optimizer is not None:
+            return call_in_precision(functools.partial(_compiled_finish, *options), basins, problem.log_limit)
+        with numpy_as_engine():
+            return _finish(*options, basins, problem.log_limit)
+
+    return on_every_device(solve, Problem(loss, prior, *representative_errors(se), cost, log_limit))
 
 
 @standard_promotion()
@@ -181,7 +207,7 @@ def tune(
         side: `"both"` for `|z| ≥ threshold`, `"above"` for `z ≥ threshold`, or `"below"` for
             `z ≤ threshold`. A one-sided optimum may have either sign.
         max_false_sign_rate: Consider only thresholds whose false sign rate is at most this.
-        optimizer: Any optax optimiser. It sees the risk scaled to unit curvature.
+        optimizer: Any optax optimiser, in place of plain descent. It sees the risk scaled to unit curvature.
         loss: `"squared"` or `"gain"`, as in `risk`. The second finds the threshold that earns most.
 
     Examples:
@@ -206,17 +232,26 @@ def tune(
     if any(map(np.ndim, prior.row_parameters())):
         raise ValueError("prior must have one loc and one scale; use jax.vmap to tune for many")
 
+    run = functools.partial(_tune, kind == "fixed", (side, max_false_sign_rate is not None, optimizer))
     inputs = chosen, prior.without_draws(), se, cost, limit
-    chosen, prior, se, cost, limit = to_working(
-        inputs, working_dtype(inputs) if uses_jax(inputs) else np.dtype(float)
-    )
-    xp = array_module(limit)
-    log_limit = xp.where(limit == 1, np.inf, floored_log(xp.maximum(limit, 4 * np.finfo(limit.dtype).tiny)))
-    cost = array_module((cost, limit)).where((limit >= 0) & (limit <= 1), cost, np.nan)
-    problem = Problem(chosen, prior, *representative_errors(se), cost, log_limit)
-    finish = functools.partial(_finish, side, max_false_sign_rate is not None, optimizer)
+    return via_numpy(run, *inputs) if suits_numpy(inputs) else run(*inputs)
 
-    def solve(problem: Problem) -> Tuning:
-        return call_in_precision(finish, find_basins(kind == "fixed", side, problem), problem.log_limit)
 
-    return on_every_device(solve, problem)
+def pooled_risk(
+    thresholds: np.ndarray,
+    prior: Prior,
+    se: np.ndarray,
+    side: str,
+    *,
+    kind: str,
+    estimator: str = "bayes",
+    cost: Any = 0.0,
+    loss: str = "squared",
+) -> Risk:
+    """The risk that `tune` minimises, at these thresholds."""
+    chosen, errors = as_loss(prior, kind, estimator, loss, side), representative_errors(np.asarray(se, float))
+    problem = Problem(chosen, prior.without_draws(), *errors, as_cost(cost) * 1.0, np.inf)
+    with numpy_as_engine():
+        return curve_at(
+            kind == "fixed", side, problem, -thresholds if side == "below" else thresholds
+        ).as_risk()

@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.fit import known_prior
-from jaxposi.inference.risks.pooled import pooled_risk
-from jaxposi.inference.risks.tuning import Tuning, tune
+from jaxposi.inference.risks.tuning import Tuning, pooled_risk, tune
 from jaxposi.interfaces.adjustment.threshold import Threshold
 from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_model, describe_prior, report

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from jaxposi.arrays import Floats
 from jaxposi.inference.eager_arguments import eager_array
-from jaxposi.inference.risks.pooled import pooled_risk
 from jaxposi.inference.risks.risk import Risk
-from jaxposi.inference.risks.tuning import Tuning, tune
+from jaxposi.inference.risks.tuning import Tuning, pooled_risk, tune
 from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.model.priors import Prior, as_se
 from jaxposi.model.rules import threshold_from_p

@@ -1,1 +1,1 @@
-"""Means and variances of many NumPy rows, on shared nodes."""
+"""Means and variances of many rows, on shared nodes."""

@@ -8,55 +8,62 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.kernel.shared_nodes import can_share
 from jaxposi.inference.kernel.tilted import has_closed_form
-from jaxposi.inference.posteriors.bulk.sweep import sweep_moments
-from jaxposi.inference.posteriors.bulk.table import Table, build_table, look_up
+from jaxposi.inference.posteriors.bulk.nodes import can_share
+from jaxposi.inference.posteriors.bulk.sweep import compiled_sweep, numpy_sweep
+from jaxposi.inference.posteriors.bulk.table import Design, Table, compiled_table, look_up, numpy_table
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
-from jaxposi.numerics.precision import Array, broadcast_shape, eager_float64, runs_on_numpy, to_working
+from jaxposi.numerics.precision import (
+    Array,
+    array_module,
+    broadcast_shape,
+    eager_float64,
+    is_on_cpu,
+    runs_on_numpy,
+    to_working,
+    uses_jax,
+)
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
 from jaxposi.numerics.rows.tiles import fill_in_steps, select_rows
 from jaxposi.numerics.threads import numpy_as_engine
 
-Moments = tuple[np.ndarray, np.ndarray]
+Moments = tuple[Array, Array]
 
-# Below this many rows, the compiled kernel is as quick as laying out a table.
-_FEWEST_ROWS = 5000
+# Below this many rows, the general kernel is as quick as laying out a table.
+FEWEST_ROWS = 5000
 # NumPy looks up this many rows in about a hundredth of the time that compiling takes.
 _MOST_UNCOMPILED = 2**15
-# A table is planned from all the rows if there are at most this many, and otherwise from a sample.
+# NumPy plans a table from all the rows if there are at most this many, and otherwise from a sample.
 _SAMPLE = 2**17
-# On more rows than this, the general kernel's adaptive table is quicker once it is compiled.
-_MOST_ROWS = 2**22
+# On a CPU, more rows than this repay compiling the general kernel's interpolant: for NumPy, and under `jit`.
+_MOST_ROWS, _MOST_TRACED_ROWS = 2**22, 2**20
 # A sweep shares each row's factor among its rules. With fewer, it saves nothing.
 _FEWEST_RULES = 4
-
 # A thread takes a tile of rows, and looks them up in strides that stay in its core's cache.
 _TILE, _STRIDE = 2**15, 2**11
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _look_up_compiled(by_se: bool, table: Table, row: Row) -> Moments:
+def _look_up_compiled(design: Design, table: Table, row: Row) -> Moments:
+    stride = min(_STRIDE, len(row.b)) if is_on_cpu() else len(row.b)
+
     def run(start: Array) -> Moments:
         return look_up(
-            by_se, table, select_rows(row, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, _STRIDE))
+            design, table, select_rows(row, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, stride))
         )
 
-    return fill_in_steps(run, len(row.b), _STRIDE)
+    return fill_in_steps(run, len(row.b), stride)
 
 
 def _in_a_line(tree: Any, shape: tuple[int, ...]) -> Any:
+    xp = array_module(tree)
     return jax.tree.map(
-        lambda leaf: np.broadcast_to(leaf, shape).ravel() if leaf.size > 1 else leaf.reshape(()), tree
+        lambda leaf: xp.broadcast_to(leaf, shape).ravel() if leaf.size > 1 else leaf.reshape(()), tree
     )
 
 
-def _varies(tree: Any) -> int:
-    return sum(leaf.size > 1 for leaf in jax.tree.leaves(tree))
-
-
-def _read_table(table: Table, by_se: bool, row: Row, shape: tuple[int, ...]) -> Moments:
+def _read_table(design: Design, table: Table, row: Row, shape: tuple[int, ...]) -> Moments:
     size = math.prod(shape)
 
     def read(start: int, stop: int, tile: int) -> Row:
@@ -67,37 +74,16 @@ def _read_table(table: Table, by_se: bool, row: Row, shape: tuple[int, ...]) -> 
         return Row(read_tile(row.b, shape, start, stop, tile), rule, se)
 
     if size <= _MOST_UNCOMPILED:
-        return look_up(by_se, table, read(0, size, size))
+        return look_up(design, table, read(0, size, size))
     with eager_float64():
         table = jax.device_put(table)
     # After the first, tiles start where JAX can read the estimates in place.
     return fill_by_tiles(
-        lambda start, stop: _look_up_compiled(by_se, table, read(start, stop, _TILE)),
+        lambda start, stop: _look_up_compiled(design, table, read(start, stop, _TILE)),
         size,
         _TILE,
         overlap=misalignment(row.b),
     )
-
-
-def _by_table(row: Row, prior: Prior, shape: tuple[int, ...], by_se: bool) -> Moments | None:
-    size = math.prod(shape)
-    if size > _MOST_ROWS:
-        return None
-    is_sampled = size > _SAMPLE
-    if is_sampled:
-        sample = pick_rows(row, shape, np.arange(_SAMPLE // 4) * _spread_step(size) % size)
-    else:
-        sample = _in_a_line(row, shape)
-    sample = to_working(
-        sample._replace(b=np.broadcast_to(sample.b, broadcast_shape(row=sample) or 1)), np.dtype(float)
-    )
-    table = build_table(sample, prior, by_se, margin=0.05 * is_sampled)
-    if is_sampled:
-        # The general kernel's own table is quicker than gathering many rows for it.
-        few = jax.tree.map(lambda leaf: leaf[:1024] if leaf.ndim else leaf, sample)
-        if np.mean(np.isnan(look_up(by_se, table, few)[0]) & few.is_usable()) > 0.05:
-            return None
-    return _read_table(table, by_se, row, shape)
 
 
 def _spread_step(size: int) -> int:
@@ -108,49 +94,82 @@ def _spread_step(size: int) -> int:
     return step
 
 
-def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...]) -> Moments | None:
+def _by_table(row: Row, prior: Prior, shape: tuple[int, ...], by_se: bool, mirrored: bool) -> Moments | None:
+    xp, size = array_module(row), math.prod(shape)
+    if is_sampled := xp is np and size > _SAMPLE:
+        sample = pick_rows(row, shape, np.arange(_SAMPLE // 8) * _spread_step(size) % size)
+    else:
+        sample = _in_a_line(row, shape)
+    sample = sample._replace(b=xp.broadcast_to(sample.b, broadcast_shape(row=sample) or 1))
+    if xp is not np:
+        design = Design.of(sample, by_se)
+        return _look_up_compiled(design, compiled_table(design, sample, prior, mirrored), sample)
+    sample = to_working(sample, np.dtype(float))
+    design = Design.of(sample, by_se)
+    table = numpy_table(design, sample, prior, mirrored, margin=0.05 * is_sampled)
+    if is_sampled:
+        # The general kernel's own interpolant is quicker than gathering many rows for it.
+        few = select_rows(sample, lambda leaf: leaf[:512])
+        if np.mean(np.isnan(look_up(design, table, few)[0]) & few.is_usable()) > 0.05:
+            return None
+    return _read_table(design, table, row, shape)
+
+
+def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) -> Moments | None:
     of_rows, of_rules = (
         np.broadcast_shapes(broadcast_shape(part=part), (1,) * len(shape))
         for part in ((row.b, row.se), row.rule)
     )
     if math.prod(of_rows) * math.prod(of_rules) != math.prod(shape) or math.prod(of_rules) < _FEWEST_RULES:
         return None
-    row = to_working(row, np.dtype(float))
-    b, se = (np.broadcast_to(leaf, of_rows).ravel() for leaf in (row.b, row.se))
-    rule = _in_a_line(row.rule, of_rules)
+    xp = array_module(row)
+    row, sweep = (to_working(row, np.dtype(float)), numpy_sweep) if xp is np else (row, compiled_sweep)
+    b, se = (xp.broadcast_to(leaf, of_rows).ravel() for leaf in (row.b, row.se))
     order = sorted(range(len(shape)), key=lambda axis: of_rows[axis] == 1)
     mean, var = (
-        result.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)).ravel()
-        for result in sweep_moments(b, se, rule, prior)
+        result.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist()).ravel()
+        for result in sweep(b, se, _in_a_line(row.rule, of_rules), prior, mirrored)
     )
     return mean, var
 
 
-def _on_shared_nodes(row: Row, prior: Prior, retries: int) -> tuple[Moments, np.ndarray] | None:
-    shape = broadcast_shape(row=row)
-    by_se = row.se.size > 1 and prior.units == "effect"
-    is_table = by_se + _varies(row.rule) <= 1
-    found = _by_table(row, prior, shape, by_se) if is_table else _by_sweep(row, prior, shape)
+def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tuple[Moments, Array] | None:
+    xp, shape = array_module(row), broadcast_shape(row=row)
+    by_se, size = row.se.size > 1 and prior.units == "effect", math.prod(shape)
+    if not (is_table := by_se + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1):
+        found = _by_sweep(row, prior, shape, mirrored)
+    elif not is_on_cpu() or size <= (_MOST_ROWS if xp is np else _MOST_TRACED_ROWS):
+        found = _by_table(row, prior, shape, by_se, mirrored)
+    else:
+        found = None
     if found is None:
         return None
     mean, var = (result.reshape(shape) for result in found)
-    if (missing := np.isnan(mean)).any():
+    missing = xp.isnan(mean)
+    if xp is not np or missing.any():
         missing &= row.is_usable()
-        chosen = np.flatnonzero(missing)
-        # Rows beyond a sample's range get a table of their own, which needs no compiling.
-        is_retried = retries and is_table and math.prod(shape) > _SAMPLE and len(chosen) > 1
-        if is_retried and (rest := _on_shared_nodes(pick_rows(row, shape, chosen), prior, retries - 1)):
+    # Rows beyond a sample's range get a table of their own, which needs no compiling.
+    if xp is np and retries and is_table and size > _SAMPLE and len(chosen := np.flatnonzero(missing)) > 1:
+        rest = _on_shared_nodes(pick_rows(row, shape, chosen), prior, mirrored, retries - 1)
+        if rest is not None:
             (mean.flat[chosen], var.flat[chosen]), missing.flat[chosen] = rest
     return (mean, var), missing
 
 
-def moments_on_shared_nodes(is_adjusted: bool, row: Row, prior: Prior) -> tuple[Moments, np.ndarray] | None:
+def moments_on_shared_nodes(
+    is_adjusted: bool, mirrored: bool, row: Row, prior: Prior
+) -> tuple[Moments, Array] | None:
     """The means and variances, and which rows they are missing for; or None if shared nodes do not suit."""
-    suits = (
-        math.prod(broadcast_shape(row=row)) >= _FEWEST_ROWS
-        and runs_on_numpy((row, prior))
-        and can_share(prior)
-        and not has_closed_form(prior, is_adjusted, None)
-    )
+    if uses_jax((row, prior)):
+        # A compiled program cannot turn to the interpolant later, so the nodes must suit rows of any outcome.
+        suits = can_share(prior, with_tails=is_adjusted) and (row.rule is None or row.rule.is_interval)
+    else:
+        suits = can_share(prior) and runs_on_numpy((row, prior))
+    if (
+        not suits
+        or math.prod(broadcast_shape(row=row)) < FEWEST_ROWS
+        or has_closed_form(prior, is_adjusted, None)
+    ):
+        return None
     with numpy_as_engine():
-        return _on_shared_nodes(row, prior, retries=1) if suits else None
+        return _on_shared_nodes(row, prior, mirrored, retries=1)

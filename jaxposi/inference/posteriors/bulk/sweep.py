@@ -1,123 +1,167 @@
 """Rows with their own standard errors, each under many rules: one matrix product for each moment."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.polynomial.chebyshev import chebvander
 
-from jaxposi.inference.posteriors.bulk.factors import (
-    LARGEST_Z,
-    LEAST_SUM,
-    TOLERANCE,
-    Factors,
-    factors_for,
-    is_even,
-    is_in_range,
-)
+from jaxposi.inference.posteriors.bulk.factors import least_sum, log_prior, log_rule, scaled, tolerance
+from jaxposi.inference.posteriors.bulk.nodes import LARGEST_Z, Nodes, Scope, is_in_range, shared_nodes
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule
+from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics import chebyshev
+from jaxposi.numerics.loops import map_lines
+from jaxposi.numerics.precision import Array, array_module, by_precision, is_on_cpu, product
+from jaxposi.numerics.rows.tiles import fill_in_steps, select_rows
 from jaxposi.numerics.threads import in_threads
 
-_POINTS = 14
-# A block of this many pairs stays in a core's cache.
-_PAIRS_AT_ONCE = 2**16
+# A block of this many pairs stays in a core's cache. The second number fills an accelerator.
+_PAIRS_AT_ONCE, _PAIRS_ON_ACCELERATOR = 2**16, 2**23
+_SE_POINTS = 14
 
 
-class _Side:
-    """The factors for the pairs that were selected, or for those that were not."""
+class _Side(NamedTuple):
+    """The rules' factor, for the pairs that were selected or for the rest. The rules come in groups."""
 
-    def __init__(
-        self, factors: Factors, rule: Rule, selected: bool, edges: np.ndarray, series: np.ndarray
-    ) -> None:
-        t, log_adjustment = factors.nodes.t, factors.log_adjustment(rule, selected)
-        # What the rules have in common moves to the rows' factor, so that neither overflows.
-        common = np.median(np.nan_to_num(log_adjustment, posinf=0)[:: len(log_adjustment) // 8 + 1], 0)
-        log_adjustment = log_adjustment - common
-        by_rule = np.exp(log_adjustment - log_adjustment.max(1, keepdims=True))
-        # Under a symmetry, the nodes at t and -t share their factor in the rule, which halves the product.
-        self.mirrored = len(factors.nodes.widths) // 2 if is_even(factors.prior, rule) else 0
-        self.by_rule = [(by_rule * t**power).T[self.mirrored :].copy() for power in range(3)]
-        # The rows' exponent is linear in z and in the Chebyshev polynomials of log se.
-        self.edges, self.series, self.linear = edges, series, np.array([t, common - t * t / 2])
+    nodes: Nodes
+    common: Array  # (groups, 1, nodes): the log of what a group has in common, which the rows' factor takes
+    by_rule: Array  # (3, groups, nodes, rules): the rest, times the powers of t
 
-    @classmethod
-    def build(cls, prior: Prior, rule: Rule, selected: bool, z: np.ndarray, se: np.ndarray) -> "_Side | None":
-        z = np.append(z, -z) if is_even(prior, rule) else z
-        if (factors := factors_for(prior, rule, selected, z, se)) is None:
-            return None
-        low, high = math.log(se.min()), math.log(se.max())
-        for width in (0.5, 0.12):
-            edges = np.linspace(low, high + 1e-9, 2 + int((high - low) / width))
-            points = chebyshev.points_between(edges[:-1], edges[1:], _POINTS)
-            log_prior = factors.log_prior(np.exp(points.ravel())).reshape(*points.shape, -1)
-            series = chebyshev.series_through(log_prior.transpose(0, 2, 1))
-            if chebyshev.error_of(series).max() <= TOLERANCE:
-                return cls(factors, rule, selected, edges, series.transpose(0, 2, 1).copy())
+
+def _side(prior: Prior, scope: Scope, mirrored: bool, groups: int) -> _Side | None:
+    """NumPy gives None if the nodes do not hold."""
+    xp, nodes = array_module(scope), shared_nodes(prior, scope, mirrored)
+    if xp is np and not nodes.holds:
+        return None
+    exponent = log_rule(scope, nodes).reshape(groups, -1, len(nodes.t))
+    common = xp.nan_to_num(exponent[:, exponent.shape[1] // 2, None], posinf=0)
+    by_rule = xp.where(nodes.holds, scaled(exponent - common, 2), np.nan).transpose(0, 2, 1)
+    return _Side(nodes, common, xp.stack([by_rule * nodes.t[:, None] ** power for power in range(3)]))
+
+
+def _moments(side: _Side, z: Array, of_prior: Array, mirrored: bool) -> tuple[Array, Array]:
+    """On the z scale, of shape (groups, rows, rules). A mean that underflow or rounding spoilt is NaN."""
+    xp, tilt = array_module(z), (abs(z) if mirrored else z)[:, None] * side.nodes.t
+    even = odd = scaled(of_prior + tilt + side.common, 2)
+    if mirrored:
+        behind = xp.exp(xp.maximum(-2 * tilt, -40))
+        even, odd = even * (1 + behind), even * ((1 - behind) * xp.sign(z)[:, None])
+    mass, first, second = map(product, (even, odd, even), side.by_rule)
+    mean, square = first / mass, second / mass
+    var = square - mean * mean
+    # A variance is off by a few roundings of the second moment. In float32, errors are relative to the mean.
+    error = 4 * np.finfo(z.dtype).eps / tolerance(z) * square
+    is_accurate = (mass > least_sum(z)) & (var * by_precision(z, 1, xp.maximum(square, 1)) >= error * error)
+    return xp.where(is_accurate, mean, np.nan), var
+
+
+def _prepare(b: Array, se: Array, rule: Rule) -> tuple[Array, Array, Rule, Array]:
+    """The rows' z, and which are in range; then the same of the rules, with good ones in the gaps."""
+    xp, z, fits = array_module(b), b / se, is_in_range(rule)
+    rule = select_rows(rule, lambda leaf: xp.where(fits, leaf, leaf[fits.argmax()]))
+    return z, is_usable(se) & (abs(z) <= LARGEST_Z), rule, fits
+
+
+def _scope(rule: Rule, selected: Array, z: Array, se: Array, chosen: Array, mirrored: bool) -> Scope:
+    xp = array_module(z)
+    z, se = (
+        xp.stack([x.min(initial=np.inf, where=chosen), x.max(initial=-np.inf, where=chosen)])
+        for x in (abs(z) if mirrored else z, se)
+    )
+    return Scope(select_rows(rule, lambda leaf: leaf[:, None]), selected, z, se)
+
+
+def _interpolated(exact: Callable[[np.ndarray], np.ndarray], ends: np.ndarray) -> Callable | None:
+    """A function of se, by polynomials in log se. Its cost no longer grows with the prior's pieces."""
+    low, high = np.log(ends)
+    for width in (0.5, 0.12):
+        edges = np.linspace(low, high + 1e-9, 2 + int((high - low) / width))
+        points = chebyshev.points_between(edges[:-1], edges[1:], _SE_POINTS)
+        series = chebyshev.series_through(exact(np.exp(points.ravel())).T.reshape(-1, *points.shape))
+        if chebyshev.error_of(series).max() <= tolerance(series):
+            break
+    else:
         return None
 
-    def by_row(self, z: np.ndarray, se: np.ndarray) -> np.ndarray:
-        log_se = np.log(se)
-        panel = np.searchsorted(self.edges[1:-1], log_se)
-        x = 2 * (log_se - self.edges[panel]) / (self.edges[1] - self.edges[0]) - 1
-        basis = np.zeros((len(z), *self.series.shape[:2]))
-        basis[np.arange(len(z)), panel] = chebvander(x, _POINTS - 1)
-        exponent = basis.reshape(len(z), -1) @ self.series.reshape(-1, self.series.shape[2])
-        exponent += np.stack([z, np.ones_like(z)], 1) @ self.linear
-        exponent -= exponent.max(1, keepdims=True)
-        # Subnormal numbers would slow the product, and are far below `LEAST_SUM`.
-        return np.exp(np.maximum(exponent, -690, out=exponent), out=exponent)
+    def evaluate(se: np.ndarray) -> np.ndarray:
+        position = np.clip((np.log(se) - low) / (edges[1] - low), 0, len(points) - 1e-12)
+        basis = np.zeros((len(se), *points.shape))
+        basis[np.arange(len(se)), position.astype(int)] = chebvander(2 * (position % 1) - 1, _SE_POINTS - 1)
+        return basis.reshape(len(se), -1) @ series.reshape(len(series), -1).T
 
-    def moments(self, z: np.ndarray, se: np.ndarray, rules: slice) -> tuple[np.ndarray, np.ndarray]:
-        """On the z scale, and NaN where underflow or rounding spoilt them."""
-        by_row, half = self.by_row(z, se), self.mirrored
-        even, odd, mirror = by_row[:, half:], by_row[:, half:].copy(), by_row[:, :half][:, ::-1]
-        even[:, :half] += mirror
-        odd[:, :half] -= mirror
-        mass, mean, square = (
-            left @ right[:, rules] for left, right in zip((even, odd, even), self.by_rule, strict=True)
-        )
-        mean /= mass
-        square /= mass
-        var = square - mean * mean
-        # A variance is off by a few roundings of the second moment, which matters if it is tiny.
-        mean[~((mass > LEAST_SUM) & (var >= (1e-15 / TOLERANCE * square) ** 2))] = np.nan
-        return mean, var
+    return evaluate
 
 
-def sweep_moments(b: np.ndarray, se: np.ndarray, rule: Rule, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+def numpy_sweep(
+    b: np.ndarray, se: np.ndarray, rule: Rule, prior: Prior, mirrored: bool
+) -> tuple[Array, Array]:
     """Means and variances of shape (rows, rules), for vectors of each. Both are NaN where not served."""
-    z, fits = b / se, is_in_range(rule)
+    z, is_served, rule, fits = _prepare(b, se, rule)
     mean, var = np.full((2, len(z), len(fits)), np.nan)
-    rows = np.flatnonzero((abs(z) <= LARGEST_Z) & (se > 0) & (se < np.inf))
-    if not (len(rows) and fits.any()):
+    if not (is_served.any() and fits.any()):
         return mean, var
     # Rows of like size are selected by like rules, so that a block needs each side for few of them.
-    rows = rows[np.argsort(abs(z[rows]))]
-    rule = jax.tree.map(lambda leaf: np.where(fits, leaf, leaf[fits.argmax()]) if leaf.ndim else leaf, rule)
-    size = max(32, _PAIRS_AT_ONCE // max(len(fits), 256))
-    blocks = [rows[start : start + size] for start in range(0, len(rows), size)]
-    columns = jax.tree.map(lambda leaf: leaf[:, None] if leaf.ndim else leaf, rule)
-    sides: dict[bool, _Side | None] = {}
+    rows = np.flatnonzero(is_served)[np.argsort(abs(z[is_served]))]
+    blocks = np.array_split(rows, math.ceil(len(rows) / max(32, _PAIRS_AT_ONCE // max(len(fits), 256))))
     counts = np.concatenate([np.count_nonzero(rule.contains(z[block, None]), axis=1) for block in blocks])
-    for selected, holds in ((True, counts > 0), (False, counts < len(fits))):
-        if holds.any():
-            sides[selected] = _Side.build(prior, columns, selected, z[rows[holds]], se[rows])
+    sides = []
+    for selected, chosen in ((np.True_, counts > 0), (np.False_, counts < len(fits))):
+        scope = _scope(rule, selected, z[rows], se[rows], chosen, mirrored)
+        if chosen.any() and (side := _side(prior, scope, mirrored, groups=1)):
+            exact = functools.partial(log_prior, prior, side.nodes, mirrored=mirrored)
+            sides.append((selected, side, _interpolated(exact, scope.se) or exact))
 
     def fill(block: np.ndarray) -> None:
         is_selected, unit = rule.contains(z[block, None]), se[block, None]
         own_mean, own_var = np.full((2, *is_selected.shape), np.nan)
         with np.errstate(all="ignore"):
-            for selected, side in sides.items():
+            for selected, side, of_prior in sides:
                 wanted = (is_selected == selected) & fits
-                if side is not None and len(used := np.flatnonzero(wanted.any(0))):
+                if len(used := np.flatnonzero(wanted.any(0))):
                     rules = slice(used[0], used[-1] + 1)
-                    for own, found in zip(
-                        (own_mean, own_var), side.moments(z[block], se[block], rules), strict=True
-                    ):
-                        np.copyto(own[:, rules], found, where=wanted[:, rules])
+                    side = side._replace(by_rule=side.by_rule[..., rules])
+                    found = _moments(side, z[block], of_prior(se[block]), mirrored)
+                    for own, (values,) in zip((own_mean, own_var), found, strict=True):
+                        np.copyto(own[:, rules], values, where=wanted[:, rules])
         mean[block], var[block] = own_mean * unit, (own_var + 0 * own_mean) * unit**2
 
     in_threads(fill, blocks)
     return mean, var
+
+
+def compiled_sweep(b: Array, se: Array, rule: Rule, prior: Prior, mirrored: bool) -> tuple[Array, Array]:
+    """The same, with both sides worked out for every pair."""
+    z, is_served, rule, fits = _prepare(b, se, rule)
+    # Only neighbouring rules differ by a factor that float32 can hold.
+    count, key = len(fits), next(leaf for leaf in jax.tree.leaves(rule) if leaf.ndim)
+    groups, order = by_precision(z, 1, min(8, count // 4)), jnp.argsort(key)
+    grouped = select_rows(rule, lambda leaf: jnp.pad(leaf[order], (0, -count % groups), mode="edge"))
+    outcomes, places = jnp.array([False, True]), jnp.argsort(order)
+
+    def build(selected: Array) -> _Side | None:
+        chosen = is_served & (rule.contains(z[:, None]) == selected).any(1)
+        return _side(prior, _scope(grouped, selected, z, se, chosen, mirrored), mirrored, groups)
+
+    sides = map_lines(build, outcomes)
+    tile = min(len(z), max(32, (_PAIRS_AT_ONCE if is_on_cpu() else _PAIRS_ON_ACCELERATOR) // max(count, 256)))
+
+    def run(start: Array) -> tuple[Array, Array]:
+        own_z, own_se, own_served = (
+            lax.dynamic_slice_in_dim(x, start // count, tile) for x in (z, se, is_served)
+        )
+        found = map_lines(
+            lambda side: _moments(side, own_z, log_prior(prior, side.nodes, own_se, mirrored), mirrored),
+            sides,
+        )
+        sided = [x.transpose(0, 2, 1, 3).reshape(2, tile, -1)[:, :, places] for x in found]
+        mean, var = (jnp.where(rule.contains(own_z[:, None]), x[1], x[0]) for x in sided)
+        unit = jnp.where(own_served[:, None] & fits & (mean == mean), own_se[:, None], np.nan)
+        return (mean * unit).ravel(), (var * unit**2).ravel()
+
+    return fill_in_steps(run, len(z) * count, tile * count)

@@ -3,185 +3,259 @@
 With c a centre for the cell, `Σ mass(t) exp((z - z₀)(t - c))` is the moment generating function of
 t - c. A cell holds it as a polynomial, whose first two derivatives in z give the mean and the variance.
 The Taylor coefficients in z and the Chebyshev ones in the other variable belong to different factors
-of the mass. So the whole table is one matrix product, and needs no refinement.
+of the mass. So a block of cells is one matrix product, and needs no refinement.
+
+NumPy makes one block of just the right size for the selected rows, and one for the rest. A compiled
+program covers the same ground with blocks of one size.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxposi.inference.posteriors.bulk.factors import (
-    LARGEST_Z,
-    LEAST_SUM,
-    TOLERANCE,
-    Factors,
-    factors_for,
-    is_even,
-    is_in_range,
-)
+from jaxposi.inference.posteriors.bulk.factors import least_sum, log_prior, log_rule, scaled, tolerance
+from jaxposi.inference.posteriors.bulk.nodes import LARGEST_Z, Scope, is_in_range, shared_nodes
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
+from jaxposi.model.rules import Rule
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.precision import Array, array_module
+from jaxposi.numerics.loops import map_first
+from jaxposi.numerics.precision import Array, array_module, by_precision, constant, is_on_cpu, product
 from jaxposi.numerics.rows.host_tiles import aligned_empty
 from jaxposi.numerics.rows.interpolant import take
+from jaxposi.numerics.rows.tiles import select_rows
 
-# Mass at Δ from the centre costs the variance Δ² (Δ / 16)¹⁰ / 10!, which is 3e-9 at Δ = 7.
-_Z_TERMS, _Z_CELLS_PER_UNIT = 12, 8
-# A log mass that changes at the rate r costs 2 (r w / 4)⁸ / 8! in a cell of width w. That is 1e-9 at
-# r = 5, as is usual for a threshold, and at r = 13 for log se.
-_OTHER_TERMS, _RULE_WIDTH, _LOG_SE_WIDTH = 8, 0.2, 0.08
-# The table has one size whatever it holds, so that it is compiled for once. Unused cells are never touched.
+# NumPy's table has one size whatever it holds, so that it is compiled for once. Unused cells are not touched.
 _CAPACITY = 2**15
 
 
+class Design(NamedTuple):
+    """The size of a cell and of its polynomial. Each pair is for z and then the other variable."""
+
+    by_se: bool
+    terms: tuple[int, int]
+    density: tuple[float, float]  # cells to a unit
+    block: tuple[int, int] | None  # cells to a block, if that is fixed
+
+    @classmethod
+    def of(cls, row: Row, by_se: bool) -> "Design":
+        # Mass at Δ from the centre costs the variance Δ² (Δ / 16)¹⁰ / 10!, which is 3e-9 at Δ = 7.
+        # In float32 it is Δ² (Δ / 32)⁶ / 6!, or 7e-6.
+        z_terms, z_density = by_precision(row.b, (12, 8), (8, 16))
+        # A log mass that changes at the rate r costs n terms 2 (r w / 4)ⁿ / n! in a cell of width w. That
+        # is 1e-9, or 7e-7, at r = 5, as is usual for a threshold, and at r = 13 for log se.
+        terms, width = by_precision(row.b, 8, 6), 0.08 if by_se else 0.2
+        if not by_se and not any(map(np.ndim, jax.tree.leaves(row.rule))):
+            terms = 1
+        # Over more than 8 cells, the other variable's factor could leave the range of float32.
+        block = None if array_module(row) is np else (8 * z_density, 8 if terms > 1 else 1)
+        return cls(by_se, (z_terms, terms), (z_density, 1 / width), block)
+
+    def other_variable(self, row: Row) -> Array:
+        varying = [leaf for leaf in jax.tree.leaves(row.rule) if np.ndim(leaf)]
+        return log(row.se) if self.by_se else varying[0] if varying else np.zeros((), row.b.dtype)
+
+
 class Table(NamedTuple):
-    coefficients: Array  # (cells, other terms, z terms). Cell 0 is NaN, as is any that is not accurate
-    centres: Array  # (cells,)
+    coefficients: Array  # (cells, other terms, z terms)
+    centres: Array  # (cells,). NaN marks a cell that is not accurate, and the last, which stands for none
     origins: Array  # (side, axis): where the cells start. The sides are unselected and selected
-    counts: Array  # (side, axis)
-    first_cells: Array  # (side,)
-    density: Array  # cells to a unit of the other variable
+    counts: Array  # (side, axis). The selected side's cells follow the other's
     is_folded: Array  # whether it holds only z ≥ 0, by symmetry
 
 
-def _other_variable(row: Row, by_se: bool) -> Array:
-    varying = [leaf for leaf in jax.tree.leaves(row.rule) if np.ndim(leaf)]
-    return log(row.se) if by_se else varying[0] if varying else 0.0
+def _is_selected(rule: Rule | None, z: Array) -> Array:
+    return array_module(z).ones(z.shape, bool) if rule is None else rule.contains(z)
 
 
-def look_up(by_se: bool, table: Table, row: Row) -> tuple[Array, Array]:
+def look_up(design: Design, table: Table, row: Row) -> tuple[Array, Array]:
     """The means and variances, on NumPy or JAX. Both are NaN for a row that the table does not hold."""
-    xp, z = array_module(table), row.b / row.se
-    selected = xp.ones(z.shape, bool) if row.rule is None else row.rule.contains(z)
+    xp, z, (z_terms, terms) = array_module(table), row.b / row.se, design.terms
+    selected, holds = _is_selected(row.rule, z), row.is_usable()
     sign = xp.where(table.is_folded & (z < 0), -1.0, 1.0)
-
-    def of_side(pair: Array) -> Array:
-        return xp.where(selected, pair[1], pair[0])
-
-    cell, holds, offsets = 0, row.is_usable(), []
-    axes = [(sign * z, _Z_CELLS_PER_UNIT), (_other_variable(row, by_se), table.density)]
-    for axis, (value, density) in enumerate(axes[: 1 + (table.coefficients.shape[1] > 1)]):
-        position, count = (value - of_side(table.origins[:, axis])) * density, of_side(table.counts[:, axis])
+    # Cells are counted in floats, which a CPU vectorises along with the rest.
+    counts, indices, offsets = table.counts.astype(z.dtype), [0, 0], []
+    for axis, value in enumerate([sign * z, design.other_variable(row)][: 1 + (terms > 1)]):
+        origin, count = (
+            xp.where(selected, field[1, axis], field[0, axis]) for field in (table.origins, counts)
+        )
+        position = (value - origin) * design.density[axis]
         holds = holds & (position >= 0) & (position < count)
-        cell = cell * count + xp.floor(position)
-        offsets.append(position - xp.floor(position) - 0.5)
-    cell = xp.where(holds, cell + of_side(table.first_cells), 0).astype(np.int32)
+        indices[axis] = xp.floor(position)
+        offsets.append(position - indices[axis] - 0.5)
+    (line, column), columns = indices, count if terms > 1 else 1
+    cell = line * columns + column
+    if design.block:
+        height, width = design.block
+        top, left = xp.floor(line / height) * height, xp.floor(column / width) * width
+        cell = top * columns + left * height + (line - top) * width + (column - left)
+    cell, last = cell + xp.where(selected, counts[0, 0] * counts[0, 1], 0), len(table.centres) - 1
+    cell = xp.where(holds & (cell < last), cell, last).astype(np.int32)
 
     def in_z() -> tuple[Array, Array]:
         series = take(table.coefficients[:, -1], cell)
-        for power in range(table.coefficients.shape[1] - 2, -1, -1):
+        for power in range(terms - 2, -1, -1):
             series = series * (2 * offsets[1][:, None]) + take(table.coefficients[:, power], cell)
         return series, take(table.centres, cell)
 
-    if xp is np:
+    if xp is np or not is_on_cpu():
         series, centre = in_z()
     else:
         # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
-        nothing = xp.zeros((len(cell), _Z_TERMS)), xp.zeros(len(cell))
-        series, centre = lax.cond(table.density > 0, in_z, lambda: nothing)
-    *lower, value = series.T.copy() if xp is np else [series[:, power] for power in range(_Z_TERMS)]
-    step, slope, half_bend = offsets[0] / _Z_CELLS_PER_UNIT, 0.0, 0.0
+        nothing = xp.zeros((len(cell), z_terms), z.dtype), xp.zeros_like(z)
+        series, centre = lax.cond(table.counts[0, 0] >= 0, in_z, lambda: nothing)
+    *lower, value = series.T.copy() if xp is np else [series[:, power] for power in range(z_terms)]
+    step, slope, half_bend = offsets[0] / design.density[0], 0.0, 0.0
     for coefficient in reversed(lower):
         value, slope, half_bend = value * step + coefficient, slope * step + value, half_bend * step + slope
-    mean = slope / value
-    return sign * (centre + mean) * row.se, xp.maximum(2 * half_bend / value - mean * mean, 0) * row.se**2
+    mean, unit = slope / value, row.se + 0 * centre
+    return sign * (centre + mean) * unit, xp.maximum(2 * half_bend / value - mean * mean, 0) * unit**2
 
 
-def _fill_cells(
-    out: np.ndarray, centres: np.ndarray, t: np.ndarray, z: np.ndarray, log_mass: np.ndarray
-) -> None:
-    """The cells about each z, given the other factors' log at each cell's points: (cells, points, nodes)."""
-    # What the cells have in common moves to the factor in z, so that neither overflows.
-    common = log_mass[len(log_mass) // 2].mean(0)
-    log_mass = log_mass - common
-    mass = np.exp(np.maximum(log_mass - log_mass.max((1, 2), keepdims=True), -690))
-    exponent = common - (z[:, None] - t) ** 2 / 2
-    by_z = np.exp(np.maximum(exponent - exponent.max(1, keepdims=True), -690))
-
-    typical, terms = mass[:, mass.shape[1] // 2].T, out.shape[2]
-    total = by_z @ typical
-    means = by_z @ (t[:, None] * typical) / total
-    centres[:] = centre = (means.min(1, keepdims=True) + means.max(1, keepdims=True)) / 2
-    taylor, offset = np.empty((_Z_TERMS + 1, *by_z.shape)), t - centre
-    taylor[0] = by_z
-    for power in range(1, _Z_TERMS + 1):
-        np.multiply(taylor[power - 1], offset / power, out=taylor[power])
-    series, left_out = mass, np.zeros_like(typical)
+def _polynomials(
+    design: Design, t: Array, z: Array, log_mass: Array, is_used: Array, mirrored: bool
+) -> tuple[Array, Array]:
+    """The coefficients and centres about each z, from the other factors' log: (columns, points, nodes)."""
+    xp, (z_terms, terms) = array_module(t), design.terms
+    # What the columns have in common moves to the factor in z, so that neither overflows.
+    common, t = log_mass[len(log_mass) // 2].mean(0), xp.stack([t, -t] if mirrored else [t])[:, None]
+    mass, by_z = scaled(log_mass - common, (1, 2)), scaled(common + z[:, None] * t, (0, 2))
+    typical = mass[:, mass.shape[1] // 2].T
+    total = product(by_z.sum(0), typical)
+    means = product((by_z * t).sum(0), typical) / total
+    is_used = is_used & (total > least_sum(t))
+    centre = (xp.where(is_used, means, 1e9).min(1) + xp.where(is_used, means, -1e9).max(1))[:, None] / 2
+    offset, taylor = t - centre, []
+    for power in range(z_terms + 1):
+        taylor.append(sum(by_z[1:], by_z[0]) * (1 / math.factorial(power)))
+        by_z = by_z * offset
+    series, left_out = mass, xp.zeros_like(typical)
     if terms > 1:
-        series = chebyshev.series_through(mass.transpose(0, 2, 1)).transpose(0, 2, 1)
-        series, left_out = chebyshev.to_powers(terms) @ series[:, :terms], abs(series[:, terms]).T
-    product = series.reshape(-1, len(t)) @ taylor[:-1].transpose(1, 0, 2).reshape(-1, len(t)).T
-    out[:] = product.reshape(len(series), terms, len(z), _Z_TERMS).transpose(2, 0, 1, 3)
+        series = product(constant(chebyshev.to_powers_and_next(terms), t), mass)
+        series, left_out = series[:, :terms], abs(series[:, terms]).T
+    sums = product(xp.stack(taylor[:-1], 1).reshape(-1, t.shape[2]), series.reshape(-1, t.shape[2]).T)
 
     # Each direction's first term that is left out, against the least mass and variance in the cell.
-    shift, least = means - centre, by_z @ mass.min(1).T
-    square = 2 * taylor[2] @ typical / total
-    sd = np.sqrt(np.maximum(square - shift * shift, 0))
-    in_z = 132 * (2 * _Z_CELLS_PER_UNIT) ** -10.0 * (taylor[-1] @ mass.max(1).T) / least
-    zeroth, first, half_second = taylor[:3] @ left_out / least
-    in_variance = in_z + abs(2 * half_second - 2 * shift * first + shift * shift * zeroth) + 2e-15 * square
-    is_accurate = (least > LEAST_SUM) & (
-        zeroth * sd + in_variance / (2 * sd) <= TOLERANCE * np.maximum(sd, 1)
+    shift, least = means - centre, product(taylor[0], mass.min(1).T)
+    square = 2 * product(taylor[2], typical) / total
+    sd = xp.sqrt(xp.maximum(square - shift * shift, 0))
+    in_z = z_terms * (z_terms - 1) * (2.0 * design.density[0]) ** (2 - z_terms)
+    zeroth, first, half_second = product(xp.stack(taylor[:3]), left_out) / least
+    in_variance = (
+        in_z * product(taylor[-1], mass.max(1).T) / least
+        + abs(2 * half_second - 2 * shift * first + shift * shift * zeroth)
+        + 8 * np.finfo(t.dtype).eps * square
     )
-    out[~is_accurate] = np.nan
+    is_accurate = (least > least_sum(t)) & (
+        zeroth * sd + in_variance / (2 * sd) <= tolerance(t) * xp.maximum(sd, 1)
+    )
+    return sums.reshape(len(z), z_terms, -1, terms).transpose(0, 2, 3, 1), xp.where(
+        is_accurate, centre, np.nan
+    )
 
 
-def _log_masses(factors: Factors, row: Row, selected: bool, by_se: bool, points: np.ndarray) -> np.ndarray:
-    """The log of the prior and the adjustment, at these values of the other variable."""
-    log_adjustment = factors.log_adjustment(row.rule, selected)
-    # Each value's factor may be rescaled. This takes out most of its change, which polynomials must follow.
-    at_zero = log_adjustment[:, [abs(factors.nodes.t).argmin()]]
-    log_prior = factors.log_prior(np.exp(points.ravel()) if by_se else np.reshape(row.se, 1))
-    return (log_prior + (log_adjustment - at_zero * (0.5 if selected else 1))).reshape(*points.shape, -1)
+def _block(
+    design: Design, prior: Prior, row: Row, mirrored: bool, selected: Array, origin: Array, shape: tuple
+) -> tuple[Array, Array] | None:
+    """The coefficients and centres of the cells from `origin` on. NumPy gives None if none would hold."""
+    xp, terms = array_module(origin), design.terms[1]
+    z_edges, edges = (
+        origin[axis] + constant(np.arange(shape[axis] + 1) / design.density[axis], origin) for axis in (0, 1)
+    )
+    # A threshold of zero leaves nothing unselected, so the points stay just clear of the first edge.
+    edges = xp.maximum(edges, edges[0] + by_precision(edges, 1e-10, 1e-6))
+    points = chebyshev.points_between(edges[:-1], edges[1:], terms + 1) if terms > 1 else edges[:1, None]
+    rule = select_rows(row.rule, lambda _: points.reshape(-1, 1))
+    se = (
+        xp.exp(points.ravel())
+        if design.by_se
+        else xp.reshape(row.se if prior.units == "effect" else 1 + 0 * edges[0], 1)
+    )
+    scope = Scope(rule, selected, z_edges[np.array([0, -1])], se[np.array([0, -1])])
+    nodes = shared_nodes(prior, scope, mirrored)
+    if xp is np and not nodes.holds:
+        return None
+    # Each point's factor may be rescaled. This takes out most of its change, which polynomials must follow.
+    of_rule = log_rule(scope, nodes)
+    at_zero = of_rule[:, abs(nodes.t).argmin(), None]
+    log_mass = log_prior(prior, nodes, se, mirrored) + (of_rule - xp.where(selected, at_zero / 2, at_zero))
+    # A cell is used if it has a corner on this side of the rule.
+    corners = select_rows(row.rule, lambda _: edges[None, :])
+    is_own = _is_selected(corners, z_edges[:, None] + 0 * edges) == selected
+    is_own = is_own[1:] | is_own[:-1]
+    z, log_mass = (z_edges[1:] + z_edges[:-1]) / 2, log_mass.reshape(*points.shape, -1)
+    coefficients, centres = _polynomials(
+        design, nodes.t, z, log_mass, is_own[:, 1:] | is_own[:, :-1], mirrored
+    )
+    return coefficients, xp.where(nodes.holds, centres, np.nan)
 
 
-def build_table(sample: Row, prior: Prior, by_se: bool, margin: float) -> Table:
-    """A table for rows like the sample's, reaching `margin` of its range further in each direction."""
-    z = sample.b / sample.se
-    other = np.broadcast_to(_other_variable(sample, by_se), z.shape)
-    is_flat = not by_se and not any(map(np.ndim, jax.tree.leaves(sample.rule)))
-    is_folded = is_even(prior, sample.rule)
-    selected = np.ones(z.shape, bool) if sample.rule is None else sample.rule.contains(z)
-    fits = sample.is_usable() & (abs(z) <= LARGEST_Z) & is_in_range(sample.rule) & np.isfinite(other)
-    terms, density = 1 if is_flat else _OTHER_TERMS, 1 / (_LOG_SE_WIDTH if by_se else _RULE_WIDTH)
-    coefficients, centres = aligned_empty((_CAPACITY, terms, _Z_TERMS)), aligned_empty((_CAPACITY,))
-    coefficients[0] = centres[0] = np.nan
-    origins, counts, first_cells, used = np.zeros((2, 2)), np.zeros((2, 2)), np.zeros(2), 1
+def _extent(design: Design, sample: Row, mirrored: bool, margin: float) -> tuple[Array, Array]:
+    """The origins and counts of the cells that hold such rows, and `margin` of their range beyond."""
+    xp, z = array_module(sample), sample.b / sample.se
+    selected, axes = _is_selected(sample.rule, z), [abs(z) if mirrored else z, design.other_variable(sample)]
+    fits = sample.is_usable() & (abs(z) <= LARGEST_Z) & is_in_range(sample.rule) & xp.isfinite(axes[1])
 
-    for side in (1, 0):
-        if not (chosen := fits & (selected == side)).any():
+    def ends(chosen: Array, values: Array) -> list[Array]:
+        values = xp.broadcast_to(values, chosen.shape)
+        return [values.min(initial=np.inf, where=chosen), values.max(initial=-np.inf, where=chosen)]
+
+    low, high = xp.asarray(
+        [[ends(side, axis) for axis in axes] for side in (fits & ~selected, fits & selected)]
+    ).transpose(2, 0, 1)
+    if margin:
+        # A rule's parameter may not be valid much lower, but round numbers such as zero usually are.
+        spare, cell = margin * (high - low), np.array(design.density)
+        low, high = np.floor((low - spare * [1, design.by_se]) * cell) / cell, high + spare
+        low[:, 0] = np.maximum(low[:, 0], 0 if mirrored else -np.inf)
+    spans = (high - low) * constant(np.array(design.density) * (1 + 1e-6), z)
+    return xp.where(high >= low, low, 0), xp.where(high >= low, spans + 1, 0).astype(np.int32)
+
+
+def numpy_table(design: Design, sample: Row, prior: Prior, mirrored: bool, margin: float) -> Table:
+    origins, counts = _extent(design, sample, mirrored, margin)
+    coefficients, centres = aligned_empty((_CAPACITY, *design.terms[::-1])), aligned_empty((_CAPACITY,))
+    coefficients[-1], centres[-1], used = 1, np.nan, 0
+    for side, shape in enumerate(counts.tolist()):
+        cells = slice(used, used + math.prod(shape))
+        has_room = used < cells.stop < _CAPACITY // (2 - side)
+        if not (
+            block := has_room
+            and _block(design, prior, sample, mirrored, np.bool_(side), origins[side], shape)
+        ):
+            counts[side] = 0
             continue
-        own = [(abs(z) if is_folded else z)[chosen], other[chosen]]
-        low, high = np.array([[values.min(), values.max()] for values in own]).T
-        low, high = low - margin * (high - low) * [not is_folded, by_se], high + margin * (high - low)
-        low[0] = 0 if is_folded and margin else low[0]
-        rows, columns = ((high - low) * [_Z_CELLS_PER_UNIT, density] * (1 + 1e-9)).astype(int) + 1
-        if used + rows * columns > _CAPACITY:
-            continue
-        edges, middles = (
-            low[1] + np.arange(columns + 1) / density,
-            low[0] + (np.arange(rows) + 0.5) / _Z_CELLS_PER_UNIT,
+        coefficients[cells].reshape(block[0].shape)[:], centres[cells], used = (
+            block[0],
+            block[1].ravel(),
+            cells.stop,
         )
-        # A threshold of zero leaves nothing unselected, so the points stay just clear of the first edge.
-        edges[0] += 1e-10
-        points = edges[:1, None] if is_flat else chebyshev.points_between(edges[:-1], edges[1:], terms + 1)
-        at_points = points.reshape(-1, 1)
-        rule = jax.tree.map(lambda leaf, at=at_points: at if np.ndim(leaf) else leaf, sample.rule)
-        se = np.exp(edges[[0, -1]]) if by_se else np.reshape(sample.se, -1)[:1] ** (prior.units == "effect")
-        factors = factors_for(
-            prior, rule, bool(side), np.array([low[0], low[0] + rows / _Z_CELLS_PER_UNIT]), se
-        )
-        if factors is None:
-            continue
-        cells = slice(used, used + rows * columns)
-        log_mass = _log_masses(factors, Row(None, rule, se[0]), bool(side), by_se, points)
-        out = coefficients[cells].reshape(rows, columns, terms, _Z_TERMS)
-        _fill_cells(out, centres[cells].reshape(rows, columns), factors.nodes.t, middles, log_mass)
-        origins[side], counts[side], first_cells[side], used = low, (rows, columns), used, cells.stop
+    return Table(coefficients, centres, origins, counts, np.bool_(mirrored))
+
+
+def compiled_table(design: Design, row: Row, prior: Prior, mirrored: bool) -> Table:
+    """If the blocks run out, those of the largest z are left out."""
+    (origins, counts), shape = _extent(design, row, mirrored, 0), np.array(design.block, np.int32)
+    blocks = -(-counts // shape)
+    unselected, total = jnp.cumsum(blocks.prod(1))
+
+    def build(index: Array) -> tuple[Array, Array] | None:
+        side = (index >= unselected).astype(np.int32)
+        place = jnp.stack(divmod(index - side * unselected, jnp.maximum(blocks[side, 1], 1)))
+        origin = origins[side] + place.astype(row.b.dtype) * constant(shape / design.density, row.b)
+        return _block(design, prior, row, mirrored, side > 0, origin, tuple(shape))
+
+    # The promised range of z and thresholds takes 60 blocks, and ordinary rows under 16.
+    coefficients, centres = map_first(build, total, 16 + row.b.size // 2**15 if is_on_cpu() else 128)
     return Table(
-        coefficients, centres, origins, counts, first_cells, np.float64(density), np.bool_(is_folded)
+        coefficients.reshape(-1, *design.terms[::-1]),
+        centres.ravel().at[-1].set(np.nan),
+        origins,
+        blocks * shape,
+        jnp.bool_(mirrored),
     )
