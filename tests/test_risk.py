@@ -189,6 +189,17 @@ def test_tuning_matches_dense_scans_with_far_modes():
         assert tuned.risk.total <= jp.risk(rule, prior, **options).total.min() * (1 + 1e-8)
 
 
+def test_a_light_and_distant_mode_does_not_stretch_the_fixed_kinds_search(monkeypatch):
+    prior, cuts = jp.NormalMixture([0.9, 0.1, 1e-6], [0.2, 2, 1], [0, 0, 150]), np.linspace(0, 320, 33)
+    scan = jp.risk(np.append(cuts, np.linspace(0, 6, 121)), prior, kind="fixed").total
+    highest, original = [], evaluation.fixed_terms
+    monkeypatch.setattr(
+        evaluation, "fixed_terms", lambda *each: highest.append(each[1].max()) or original(*each)
+    )
+    assert jp.tune(prior, kind="fixed").risk.total <= scan.min()
+    assert max(highest) < 15
+
+
 def random_mixtures(seed, is_shifted):
     rng = np.random.default_rng(seed)
     for _ in range(6):
@@ -237,6 +248,14 @@ def test_many_thresholds_are_interpolated_accurately(rule):
         many, few = (jp.risk(rule(each), prior, se, kind="fixed") for each in (cuts, cuts[some]))
         for field in FIELDS:
             np.testing.assert_allclose(getattr(many, field)[:, some], getattr(few, field), rtol=1e-7)
+
+
+def test_so_are_those_of_other_priors_and_rules():
+    cuts, some = np.append(np.linspace(-1, 4, 300), [np.inf, np.nan]), np.r_[0:300:37, 299:302]
+    for rule, prior in (abs, prior_named("student")), (lambda cuts: jp.Between(-1, cuts), SPARSE):
+        many, few = (jp.risk(rule(each[:, None]), prior, kind="random") for each in (cuts, cuts[some]))
+        for field in FIELDS:
+            np.testing.assert_allclose(getattr(many, field)[some], getattr(few, field), rtol=1e-7)
 
 
 @SLOW

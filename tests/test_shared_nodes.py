@@ -6,6 +6,7 @@ import pytest
 from references import prior_named
 
 import jaxposi as jp
+from jaxposi.inference.posteriors.bulk import moments as bulk
 from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes
 from jaxposi.inference.posteriors.bulk.nodes import is_even
 from jaxposi.inference.posteriors.summary_job import Row
@@ -14,6 +15,11 @@ from jaxposi.numerics.precision import standard_promotion, to_working
 
 LAYOUTS = ["one threshold", "pairs", "own se", "sweep"]
 SPARSE = prior_named("sparse")
+
+
+@pytest.fixture(autouse=True)
+def small_inputs_are_compiled_too(monkeypatch):
+    monkeypatch.setattr(bulk, "_FEWEST_TRACED_ROWS", bulk.FEWEST_ROWS)
 
 
 def served_errors(b, rule, prior, se, kind="fixed", run=moments_on_shared_nodes, dtype="f8"):

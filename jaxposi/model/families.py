@@ -62,6 +62,9 @@ class Draws(NamedTuple):
     locs: Array
     se_powers: Array = None
 
+    def __repr__(self) -> str:
+        return f"<{len(self.weights)} draws>" if np.ndim(self.weights) else "<draws>"
+
 
 class NormalMixture(_Mixture):
     """The prior `Σ weights[k] N(locs[k], scales[k]²)`.

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -53,8 +53,10 @@ def numpy_as_engine() -> Iterator[None]:
         yield
 
 
-def in_threads(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """`work` on each item, on all cores."""
+    if len(items) < 2:
+        return list(map(work, items))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))
     try:

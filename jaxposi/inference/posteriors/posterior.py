@@ -46,8 +46,8 @@ from jaxposi.numerics.pytree import Pytree, is_readable, static
 
 _ROWS_SHOWN = 8
 _FEWEST_INTERPOLATED_INTERVALS = 2**10
-# NumPy would compile for more rows too, and hold float64 results besides.
-_MOST_VIA_NUMPY = 2**22
+# For more rows, NumPy's float64 results would take too much memory beside a float32 caller's.
+_MOST_VIA_NUMPY = 2**23
 
 
 class Posterior(Pytree):

@@ -132,6 +132,8 @@ def _given_selection(
 class RiskJob(PriorJob):
     is_adjusted: bool
 
+    program_length = 6
+
     def core(self, rows: Setting, shared: Prior) -> Terms:
         xp = array_module(rows.se)
         usable = is_usable(rows.se, rows.rule)

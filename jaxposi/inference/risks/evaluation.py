@@ -30,8 +30,6 @@ from jaxposi.numerics.precision import (
     runs_on_numpy,
     standard_promotion,
     to_working,
-    uses_jax,
-    working_dtype,
 )
 from jaxposi.numerics.rows.sharding import find_layout
 from jaxposi.numerics.threads import numpy_as_engine
@@ -153,20 +151,48 @@ def _plan(is_adjusted: bool, setting: Setting, prior: Prior, on_numpy: bool) -> 
     return Tails(tuple(_bounds(rule)), is_centred, is_centred and is_even)
 
 
+def _is_a_dense_sweep(setting: Setting, prior: Prior) -> bool:
+    """Whether only one bound varies, and so finely that interpolating it saves most of the rows."""
+    varying = [leaf for leaf in jax.tree.leaves((setting, prior.row_parameters())) if leaf.size > 1]
+    if not (
+        len(varying) == 1 and setting.rule.is_interval and math.prod(broadcast_shape(rule=setting.rule)) > 1
+    ):
+        return False
+    cuts = varying[0][np.isfinite(varying[0])]
+    # Interpolation takes about 11 points to a unit. `map_rows` has its own for far more rows.
+    return 150 <= cuts.size <= 2**13 and np.ptp(cuts) <= cuts.size / 25
+
+
+def _interpolated_rows(job: RiskJob, setting: Setting, prior: Prior) -> tuple[Terms, Array]:
+    shape = broadcast_shape(setting=setting, prior=prior.row_parameters())
+
+    def evaluate(cuts: np.ndarray) -> tuple[Terms, Array]:
+        own = jax.tree.map(lambda leaf: cuts if leaf.size > 1 else leaf.reshape(()), setting)
+        terms = Terms(*map(np.ravel, map_with_prior(job, own, prior)))
+        return terms, np.isfinite(terms).all(0)
+
+    cuts = max(jax.tree.leaves(setting.rule), key=np.size).ravel()
+    return jax.tree.map(lambda leaf: leaf.reshape(shape), in_bands(Sweep(evaluate, np.inf), cuts))
+
+
 def risk_terms(is_adjusted: bool, setting: Setting, prior: Prior) -> Terms:
     """The risk's terms, in the shape that the rule, `se` and the prior's row parameters broadcast to."""
     inputs, job = (setting, prior), RiskJob(is_adjusted)
     on_numpy = runs_on_numpy(inputs)
-    if (tails := _plan(is_adjusted, setting, prior, on_numpy)) is None:
-        return map_with_prior(job, setting, prior)
-    if uses_jax(inputs):
-        return _compiled_sweeps(is_adjusted, tails, *to_working(inputs, working_dtype(inputs)))[0]
+    tails = _plan(is_adjusted, setting, prior, on_numpy)
     if not on_numpy:
+        if tails is None:
+            return map_with_prior(job, setting, prior)
         return call_in_precision(functools.partial(_compiled_sweeps, is_adjusted, tails), *inputs)[0]
 
     setting, prior = to_working(inputs, np.dtype(float))
     with numpy_as_engine():
-        terms, is_served = _sweeps(is_adjusted, tails, setting, prior)
+        if tails is not None:
+            terms, is_served = _sweeps(is_adjusted, tails, setting, prior)
+        elif _is_a_dense_sweep(setting, prior):
+            terms, is_served = _interpolated_rows(job, setting, prior)
+        else:
+            return map_with_prior(job, setting, prior)
     if not is_served.all():
         rest, own = jax.tree.map(
             lambda leaf: (

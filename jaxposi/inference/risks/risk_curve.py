@@ -42,6 +42,8 @@ SE_NODES = 24
 # Later sweeps look closely at this many of the first one's local minima, with this many points each.
 _BASINS, _POINTS = 5, 16
 _MOST_ZOOMS = 8
+# A null passes this threshold once in 1e44 tries.
+_USUAL_REACH = 14
 
 
 class Problem(NamedTuple):
@@ -127,7 +129,20 @@ def curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Cur
     )
 
 
-def _scan_grid(side: str, problem: Problem) -> Array:
+def _rises_for_good(side: str, problem: Problem) -> bool:
+    """Whether the fixed kind's selection error at `_USUAL_REACH` exceeds an allowed total before it.
+
+    That error grows with the threshold, and a total that is not negative is never below it.
+    """
+    curve = curve_at(True, side, problem, np.linspace(0, _USUAL_REACH, 15))
+    return (
+        0
+        <= curve.total[curve.log_false_sign <= problem.log_limit].min(initial=np.inf)
+        < curve.selection_error[-1]
+    )
+
+
+def _scan_grid(is_adjusted: bool, side: str, problem: Problem) -> Array:
     """Rising thresholds, out to where a stricter one cannot be the best, close enough to show each basin."""
     xp, prior, se = array_module(problem), problem.prior, problem.se
     pieces = prior.pieces_at(se)
@@ -135,10 +150,13 @@ def _scan_grid(side: str, problem: Problem) -> Array:
     # unless its sign is in doubt.
     unit = loss_unit(prior, se, problem.loss)
     reach = abs(pieces.loc) + ((problem.cost / unit) ** (1 / problem.loss.degree))[None]
-    last = xp.where(xp.isinf(problem.log_limit), 14, 40).astype(se.dtype) + 2 * reach.max()
+    first = last = xp.where(xp.isinf(problem.log_limit), _USUAL_REACH, 40).astype(se.dtype) + 2 * reach.max()
+    # Under the fixed kind, each band of thresholds takes as long as the first.
+    if xp is np and is_adjusted and last > 2 * _USUAL_REACH and _rises_for_good(side, problem):
+        last = _USUAL_REACH
     # Steps are 0.1 to 0.5 at ordinary thresholds, and grow in proportion beyond 6.
-    even = constant(np.linspace(0 if side == "both" else -1, 1, _BASINS * _POINTS), se)
-    return 6 * xp.sinh(even * xp.arcsinh(last / 6))
+    start, stop = 0 if side == "both" else -xp.arcsinh(first / 6), xp.arcsinh(last / 6)
+    return 6 * xp.sinh(start + (stop - start) * constant(np.linspace(0, 1, _BASINS * _POINTS), se))
 
 
 def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array, with_limits: Array) -> Basins:
@@ -176,7 +194,7 @@ def _is_resolved(basins: Basins, log_limit: Array) -> Array:
 
 
 def _search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
-    xp, grid = array_module(problem), _scan_grid(side, problem).reshape(_BASINS, _POINTS)
+    xp, grid = array_module(problem), _scan_grid(is_adjusted, side, problem).reshape(_BASINS, _POINTS)
 
     def step(state: tuple) -> tuple:
         count, cuts, before, _ = state

@@ -11,7 +11,6 @@ from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.fit import known_prior
 from jaxposi.inference.risks.tuning import Tuning, pooled_risk, tune
 from jaxposi.interfaces.adjustment.threshold import Threshold
-from jaxposi.interfaces.commands.cache import padded
 from jaxposi.interfaces.commands.messages import describe_model, describe_prior, report
 from jaxposi.interfaces.commands.tune_output import (
     SIZES,
@@ -41,12 +40,12 @@ def run(arguments: Namespace) -> None:
     options["max_false_sign_rate"] = arguments.max_false_sign_rate
     settings = options | {"loss": arguments.loss, "units": prior.units}
     if arguments.loss == "gain":
-        results = _gains(padded(prior), se, options)
+        results = _gains(prior, se, options)
         print(as_json(settings | {"units": "effect"}, results) if arguments.json else gain_printout(results))
         report(*gain_explanations(results, arguments.side, arguments.cost))
     else:
         results = {
-            name: as_record(tune(padded(prior), se, estimator=name, **options), arguments.side)
+            name: as_record(tune(prior, se, estimator=name, **options), arguments.side)
             for name in _ESTIMATORS
         }
         print(as_json(settings, results) if arguments.json else risk_printout(results))
@@ -58,9 +57,9 @@ def run(arguments: Namespace) -> None:
         from jaxposi.interfaces.commands.figures import write_gain, write_risks
 
         if arguments.loss == "gain":
-            write_gain(arguments.plot, padded(prior), se, options)
+            write_gain(arguments.plot, prior, se, options)
         else:
-            write_risks(arguments.plot, padded(prior), se, _ESTIMATORS, options)
+            write_risks(arguments.plot, prior, se, _ESTIMATORS, options)
 
 
 def _gains(prior: Prior, se: Floats, options: dict[str, Any]) -> dict[str, Record]:

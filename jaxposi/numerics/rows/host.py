@@ -110,7 +110,7 @@ def _is_worth_compiling(job: RowJob, rows: Any, shared: Any, size: int) -> bool:
     """
     kind = job, jax.tree.structure((rows, shared))
     _uncompiled_work[kind] += (size + _ROWS_IN_A_CALL) * max(job.work(rows, shared), _LEAST_WORK)
-    return _uncompiled_work[kind] > _WORK_OF_COMPILING or host_device().platform != "cpu"
+    return _uncompiled_work[kind] > job.program_length * _WORK_OF_COMPILING or host_device().platform != "cpu"
 
 
 @eager_float64()

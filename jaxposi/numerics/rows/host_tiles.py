@@ -80,8 +80,5 @@ def fill_by_tiles(run: Callable[[int, int], Any], size: int, tile: int, overlap:
 
     # The overlap must not cost a tile more.
     starts = [0, *range(tile - min(overlap, -size % tile), size, tile)] if size > tile else [0]
-    if len(starts) > 1:
-        in_threads(store, starts)
-    else:
-        store(0)
+    in_threads(store, starts)
     return results

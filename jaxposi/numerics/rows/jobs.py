@@ -21,6 +21,7 @@ class RowJob:
     """
 
     calls_jax = False
+    program_length = 1  # how many times as long as a posterior's mean it takes to compile
 
     def core(self, rows: Any, shared: Any) -> Any:
         """The costly part. Here every leaf of `rows` is a vector."""

@@ -32,6 +32,8 @@ Moments = tuple[Array, Array]
 
 # Below this many rows, the general kernel is as quick as laying out a table.
 FEWEST_ROWS = 5000
+# Under `jit` on a CPU, fewer rows than this do not repay compiling one.
+_FEWEST_TRACED_ROWS = 2**15
 # NumPy looks up this many rows in about a hundredth of the time that compiling takes.
 _MOST_UNCOMPILED = 2**15
 # NumPy plans a table from all the rows if there are at most this many, and otherwise from a sample.
@@ -163,13 +165,10 @@ def moments_on_shared_nodes(
     if uses_jax((row, prior)):
         # A compiled program cannot turn to the interpolant later, so the nodes must suit rows of any outcome.
         suits = can_share(prior, with_tails=is_adjusted) and (row.rule is None or row.rule.is_interval)
+        fewest = _FEWEST_TRACED_ROWS if is_on_cpu() else FEWEST_ROWS
     else:
-        suits = can_share(prior) and runs_on_numpy((row, prior))
-    if (
-        not suits
-        or math.prod(broadcast_shape(row=row)) < FEWEST_ROWS
-        or has_closed_form(prior, is_adjusted, None)
-    ):
+        suits, fewest = can_share(prior) and runs_on_numpy((row, prior)), FEWEST_ROWS
+    if not suits or math.prod(broadcast_shape(row=row)) < fewest or has_closed_form(prior, is_adjusted, None):
         return None
     with numpy_as_engine():
         return _on_shared_nodes(row, prior, mirrored, retries=1)
