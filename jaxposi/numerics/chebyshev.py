@@ -8,6 +8,7 @@ from numpy.polynomial import chebyshev
 from jaxposi.numerics.precision import Array, array_module, constant, product
 
 
+@functools.cache
 def nodes(count: int) -> np.ndarray:
     """The extreme points, ends included, in rising order."""
     return chebyshev.chebpts2(count)
@@ -43,8 +44,9 @@ def series_through(values: Array) -> Array:
 def evaluate(series: Array, x: Array) -> Array:
     """Clenshaw's recurrence. The coefficients lie along the first axis."""
     first = second = 0 * x
+    twice = 2 * x
     for index in range(len(series) - 1, 0, -1):
-        first, second = 2 * x * first - second + series[index], first
+        first, second = twice * first - second + series[index], first
     return x * first - second + series[0]
 
 

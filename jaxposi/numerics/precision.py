@@ -71,9 +71,8 @@ def uses_jax(tree: Any) -> bool:
     # Asking whether something is a JAX array is slow, so the usual NumPy types are ruled out first.
     if type(tree) in _HOST_TYPES:
         return False
-    return any(
-        type(leaf) not in _HOST_TYPES and isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)
-    )
+    leaves = jax.tree.leaves(tree)
+    return not _HOST_TYPES.issuperset(map(type, leaves)) and any(isinstance(x, jax.Array) for x in leaves)
 
 
 def array_module(tree: Any) -> Any:

@@ -101,7 +101,7 @@ def _effect_nodes(tails: Tails, mixture: Mixture, low: Array, high: Array, panel
     return _Nodes(
         xp.append(t, mixture.loc),
         xp.concatenate([on_line, on_points], axis=1),
-        xp.pad((mixture.is_null | (loc == 0))[:, 0], (len(t), 0)),
+        xp.append(xp.zeros(len(t), bool), mixture.is_null | (loc == 0)),
         needed <= MOST_PANELS,
     )
 

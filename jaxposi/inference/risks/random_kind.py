@@ -58,7 +58,7 @@ def integrate_z(
     density, mean, var = found.densities[0], found.mean, found.var
     values = [density, density * loss.if_selected(z.ravel(), mean, var), density * loss.if_dropped(mean, var)]
     values += [found.densities[1], found.wrong_sign] if with_signs else []
-    units = xp.pad(xp.tile(log_unit, 2), (shared, 0))[:, None]
+    units = xp.concatenate([xp.zeros(shared, z.dtype), log_unit, log_unit])[:, None]
     weights = weights * xp.exp(xp.minimum(found.log_unit.reshape(z.shape) - units, most))
     panels = (xp.stack(values).reshape(-1, *z.shape) * weights[None]).sum(2)
 
