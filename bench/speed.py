@@ -2,7 +2,7 @@
 
 python -m bench speed [WORD ...]
 
-Words choose the jobs whose names hold them. A time is the median of five warm public calls, table
+Words choose the jobs whose names hold them. A time is the median of five warm public calls, interpolant
 included. The baseline is timed again beside every job, since a shared machine drifts.
 """
 

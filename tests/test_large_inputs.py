@@ -33,14 +33,14 @@ def coverage(monkeypatch):
         shares.append(1 - np.mean(np.asarray(missing)))
         return results, missing
 
-    def counting_on_shared_nodes(*arguments, original=moments._read_table):
+    def counting_on_shared_nodes(*arguments, original=moments._look_up_in_tiles):
         mean, var = original(*arguments)
         shares.extend([1 - np.isnan(mean).mean()] * (len(mean) // 2**15))
         return mean, var
 
     monkeypatch.setattr(host, "_is_worth_compiling", lambda job, rows, shared, size: size > 10_000)
     monkeypatch.setattr(host, "_from_interpolant", counting)
-    monkeypatch.setattr(moments, "_read_table", counting_on_shared_nodes)
+    monkeypatch.setattr(moments, "_look_up_in_tiles", counting_on_shared_nodes)
     return lambda: np.median(shares)
 
 

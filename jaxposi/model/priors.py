@@ -143,7 +143,10 @@ class Prior(Pytree):
         xp = array_module((fields, like))
         fields = [xp.asarray(field, like.dtype) for field in fields]
         if any(field.shape not in ((), (1,), (self.piece_count(),)) for field in fields):
-            raise ValueError("prior holds a batch of priors, as jax.vmap returns: use it inside jax.vmap")
+            raise ValueError(
+                f"prior does not have {self.piece_count()} piece(s), as its piece_count says. "
+                "If it is a batch of priors, as jax.vmap returns, use it inside jax.vmap"
+            )
         zeros = np.zeros((self.piece_count(), *[1] * like.ndim), like.dtype)
         return jax.tree.unflatten(
             structure, [field.reshape(-1, *[1] * like.ndim) + zeros for field in fields]
@@ -163,6 +166,7 @@ class Prior(Pytree):
         return (pieces.scale == 0) & (abs(placement.move(pieces.loc)) <= radius)
 
     def piece_count(self) -> int:
+        """How many `_pieces` gives."""
         return 1
 
     def is_symmetric(self) -> Array:

@@ -1,1 +1,1 @@
-"""Normal tails, quadrature, roots, tables and batching. Knows nothing of priors or selection."""
+"""Normal tails, quadrature, roots, interpolation and batching. Knows nothing of priors or selection."""

@@ -1,4 +1,4 @@
-"""`exp` and `log` for the innermost loops. In float64 on a CPU, XLA's take up to three times as long."""
+"""`exp` and `log` for the innermost loops. In float64 on a CPU, XLA's own are slower."""
 
 import math
 

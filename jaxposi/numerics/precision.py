@@ -111,7 +111,7 @@ def frozen(tree: Any) -> Any:
 
 
 def constant(value: np.ndarray, like: Array) -> Array:
-    """A table of numbers, as the same kind of array as `like`."""
+    """Fixed numbers, as the same kind of array as `like`."""
     return array_module(like).asarray(value, like.dtype)
 
 

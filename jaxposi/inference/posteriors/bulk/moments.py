@@ -1,4 +1,4 @@
-"""Chooses between a table and a sweep, and hands the rows that they leave to the general kernel."""
+"""Chooses between a look-up and a sweep, and hands the rows that they leave to the general kernel."""
 
 import functools
 import math
@@ -10,8 +10,14 @@ from jax import lax
 
 from jaxposi.inference.kernel.tilted import has_closed_form
 from jaxposi.inference.posteriors.bulk.nodes import can_share
+from jaxposi.inference.posteriors.bulk.normaliser import (
+    Design,
+    Normaliser,
+    compiled_normaliser,
+    look_up,
+    numpy_normaliser,
+)
 from jaxposi.inference.posteriors.bulk.sweep import compiled_sweep, numpy_sweep
-from jaxposi.inference.posteriors.bulk.table import Design, Table, compiled_table, look_up, numpy_table
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.precision import (
@@ -30,13 +36,13 @@ from jaxposi.numerics.threads import numpy_as_engine
 
 Moments = tuple[Array, Array]
 
-# Below this many rows, the general kernel is as quick as laying out a table.
+# Below this many rows, the general kernel is as quick as laying out the cells.
 FEWEST_ROWS = 5000
-# Under `jit` on a CPU, fewer rows than this do not repay compiling one.
+# Under `jit` on a CPU, fewer rows than this do not repay compiling that.
 _FEWEST_TRACED_ROWS = 2**15
 # NumPy looks up this many rows in about a hundredth of the time that compiling takes.
 _MOST_UNCOMPILED = 2**15
-# NumPy plans a table from all the rows if there are at most this many, and otherwise from a sample.
+# NumPy plans the cells from all the rows if there are at most this many, and otherwise from a sample.
 _SAMPLE = 2**17
 # On a CPU, more rows than this repay compiling the general kernel's interpolant: for NumPy, and under `jit`.
 _MOST_ROWS, _MOST_TRACED_ROWS = 2**22, 2**20
@@ -47,12 +53,12 @@ _TILE, _STRIDE = 2**15, 2**11
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _look_up_compiled(design: Design, table: Table, row: Row) -> Moments:
+def _look_up_compiled(design: Design, normaliser: Normaliser, row: Row) -> Moments:
     stride = min(_STRIDE, len(row.b)) if is_on_cpu() else len(row.b)
 
     def run(start: Array) -> Moments:
         return look_up(
-            design, table, select_rows(row, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, stride))
+            design, normaliser, select_rows(row, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, stride))
         )
 
     return fill_in_steps(run, len(row.b), stride)
@@ -65,7 +71,7 @@ def _in_a_line(tree: Any, shape: tuple[int, ...]) -> Any:
     )
 
 
-def _read_table(design: Design, table: Table, row: Row, shape: tuple[int, ...]) -> Moments:
+def _look_up_in_tiles(design: Design, normaliser: Normaliser, row: Row, shape: tuple[int, ...]) -> Moments:
     size = math.prod(shape)
 
     def read(start: int, stop: int, tile: int) -> Row:
@@ -76,12 +82,12 @@ def _read_table(design: Design, table: Table, row: Row, shape: tuple[int, ...]) 
         return Row(read_tile(row.b, shape, start, stop, tile), rule, se)
 
     if size <= _MOST_UNCOMPILED:
-        return look_up(design, table, read(0, size, size))
+        return look_up(design, normaliser, read(0, size, size))
     with eager_float64():
-        table = jax.device_put(table)
+        normaliser = jax.device_put(normaliser)
     # After the first, tiles start where JAX can read the estimates in place.
     return fill_by_tiles(
-        lambda start, stop: _look_up_compiled(design, table, read(start, stop, _TILE)),
+        lambda start, stop: _look_up_compiled(design, normaliser, read(start, stop, _TILE)),
         size,
         _TILE,
         overlap=misalignment(row.b),
@@ -96,7 +102,9 @@ def _spread_step(size: int) -> int:
     return step
 
 
-def _by_table(row: Row, prior: Prior, shape: tuple[int, ...], by_se: bool, mirrored: bool) -> Moments | None:
+def _by_look_up(
+    row: Row, prior: Prior, shape: tuple[int, ...], by_se: bool, mirrored: bool
+) -> Moments | None:
     xp, size = array_module(row), math.prod(shape)
     if is_sampled := xp is np and size > _SAMPLE:
         sample = pick_rows(row, shape, np.arange(_SAMPLE // 8) * _spread_step(size) % size)
@@ -105,16 +113,16 @@ def _by_table(row: Row, prior: Prior, shape: tuple[int, ...], by_se: bool, mirro
     sample = sample._replace(b=xp.broadcast_to(sample.b, broadcast_shape(row=sample) or 1))
     if xp is not np:
         design = Design.of(sample, by_se)
-        return _look_up_compiled(design, compiled_table(design, sample, prior, mirrored), sample)
+        return _look_up_compiled(design, compiled_normaliser(design, sample, prior, mirrored), sample)
     sample = to_working(sample, np.dtype(float))
     design = Design.of(sample, by_se)
-    table = numpy_table(design, sample, prior, mirrored, margin=0.05 * is_sampled)
+    normaliser = numpy_normaliser(design, sample, prior, mirrored, margin=0.05 * is_sampled)
     if is_sampled:
         # The general kernel's own interpolant is quicker than gathering many rows for it.
         few = select_rows(sample, lambda leaf: leaf[:512])
-        if np.mean(np.isnan(look_up(design, table, few)[0]) & few.is_usable()) > 0.05:
+        if np.mean(np.isnan(look_up(design, normaliser, few)[0]) & few.is_usable()) > 0.05:
             return None
-    return _read_table(design, table, row, shape)
+    return _look_up_in_tiles(design, normaliser, row, shape)
 
 
 def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) -> Moments | None:
@@ -138,10 +146,10 @@ def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) ->
 def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tuple[Moments, Array] | None:
     xp, shape = array_module(row), broadcast_shape(row=row)
     by_se, size = row.se.size > 1 and prior.units == "effect", math.prod(shape)
-    if not (is_table := by_se + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1):
+    if not (is_looked_up := by_se + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1):
         found = _by_sweep(row, prior, shape, mirrored)
     elif not is_on_cpu() or size <= (_MOST_ROWS if xp is np else _MOST_TRACED_ROWS):
-        found = _by_table(row, prior, shape, by_se, mirrored)
+        found = _by_look_up(row, prior, shape, by_se, mirrored)
     else:
         found = None
     if found is None:
@@ -150,8 +158,14 @@ def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tu
     missing = xp.isnan(mean)
     if xp is not np or missing.any():
         missing &= row.is_usable()
-    # Rows beyond a sample's range get a table of their own, which needs no compiling.
-    if xp is np and retries and is_table and size > _SAMPLE and len(chosen := np.flatnonzero(missing)) > 1:
+    # Rows beyond a sample's range get cells of their own, which need no compiling.
+    if (
+        xp is np
+        and retries
+        and is_looked_up
+        and size > _SAMPLE
+        and len(chosen := np.flatnonzero(missing)) > 1
+    ):
         rest = _on_shared_nodes(pick_rows(row, shape, chosen), prior, mirrored, retries - 1)
         if rest is not None:
             (mean.flat[chosen], var.flat[chosen]), missing.flat[chosen] = rest

@@ -1,4 +1,4 @@
-"""A table of the posterior's normaliser over z and one more variable: a rule's parameter, or log se.
+"""The posterior's normaliser, in cells over z and one more variable: a rule's parameter, or log se.
 
 With c a centre for the cell, `Σ mass(t) exp((z - z₀)(t - c))` is the moment generating function of
 t - c. A cell holds it as a polynomial, whose first two derivatives in z give the mean and the variance.
@@ -30,7 +30,7 @@ from jaxposi.numerics.rows.host_tiles import aligned_empty
 from jaxposi.numerics.rows.interpolant import take
 from jaxposi.numerics.rows.tiles import select_rows
 
-# NumPy's table has one size whatever it holds, so that it is compiled for once. Unused cells are not touched.
+# NumPy always has this many cells, so the look-up is compiled once. Unused ones are not touched.
 _CAPACITY = 2**15
 
 
@@ -62,7 +62,7 @@ class Design(NamedTuple):
         return log(row.se) if self.by_se else varying[0] if varying else np.zeros((), row.b.dtype)
 
 
-class Table(NamedTuple):
+class Normaliser(NamedTuple):
     coefficients: Array  # (cells, other terms, z terms)
     centres: Array  # (cells,). NaN marks a cell that is not accurate, and the last, which stands for none
     origins: Array  # (side, axis): where the cells start. The sides are unselected and selected
@@ -74,16 +74,16 @@ def _is_selected(rule: Rule | None, z: Array) -> Array:
     return array_module(z).ones(z.shape, bool) if rule is None else rule.contains(z)
 
 
-def look_up(design: Design, table: Table, row: Row) -> tuple[Array, Array]:
-    """The means and variances, on NumPy or JAX. Both are NaN for a row that the table does not hold."""
-    xp, z, (z_terms, terms) = array_module(table), row.b / row.se, design.terms
+def look_up(design: Design, normaliser: Normaliser, row: Row) -> tuple[Array, Array]:
+    """The means and variances, on NumPy or JAX. Both are NaN for a row that no cell holds."""
+    xp, z, (z_terms, terms) = array_module(normaliser), row.b / row.se, design.terms
     selected, holds = _is_selected(row.rule, z), row.is_usable()
-    sign = xp.where(table.is_folded & (z < 0), -1.0, 1.0)
+    sign = xp.where(normaliser.is_folded & (z < 0), -1.0, 1.0)
     # Cells are counted in floats, which a CPU vectorises along with the rest.
-    counts, indices, offsets = table.counts.astype(z.dtype), [0, 0], []
+    counts, indices, offsets = normaliser.counts.astype(z.dtype), [0, 0], []
     for axis, value in enumerate([sign * z, design.other_variable(row)][: 1 + (terms > 1)]):
         origin, count = (
-            xp.where(selected, field[1, axis], field[0, axis]) for field in (table.origins, counts)
+            xp.where(selected, field[1, axis], field[0, axis]) for field in (normaliser.origins, counts)
         )
         position = (value - origin) * design.density[axis]
         holds = holds & (position >= 0) & (position < count)
@@ -95,21 +95,21 @@ def look_up(design: Design, table: Table, row: Row) -> tuple[Array, Array]:
         height, width = design.block
         top, left = xp.floor(line / height) * height, xp.floor(column / width) * width
         cell = top * columns + left * height + (line - top) * width + (column - left)
-    cell, last = cell + xp.where(selected, counts[0, 0] * counts[0, 1], 0), len(table.centres) - 1
+    cell, last = cell + xp.where(selected, counts[0, 0] * counts[0, 1], 0), len(normaliser.centres) - 1
     cell = xp.where(holds & (cell < last), cell, last).astype(np.int32)
 
     def in_z() -> tuple[Array, Array]:
-        series = take(table.coefficients[:, -1], cell)
+        series = take(normaliser.coefficients[:, -1], cell)
         for power in range(terms - 2, -1, -1):
-            series = series * (2 * offsets[1][:, None]) + take(table.coefficients[:, power], cell)
-        return series, take(table.centres, cell)
+            series = series * (2 * offsets[1][:, None]) + take(normaliser.coefficients[:, power], cell)
+        return series, take(normaliser.centres, cell)
 
     if xp is np or not is_on_cpu():
         series, centre = in_z()
     else:
         # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
         nothing = xp.zeros((len(cell), z_terms), z.dtype), xp.zeros_like(z)
-        series, centre = lax.cond(table.counts[0, 0] >= 0, in_z, lambda: nothing)
+        series, centre = lax.cond(normaliser.counts[0, 0] >= 0, in_z, lambda: nothing)
     *lower, value = series.T.copy() if xp is np else [series[:, power] for power in range(z_terms)]
     step, slope, half_bend = offsets[0] / design.density[0], 0.0, 0.0
     for coefficient in reversed(lower):
@@ -218,7 +218,7 @@ def _extent(design: Design, sample: Row, mirrored: bool, margin: float) -> tuple
     return xp.where(high >= low, low, 0), xp.where(high >= low, spans + 1, 0).astype(np.int32)
 
 
-def numpy_table(design: Design, sample: Row, prior: Prior, mirrored: bool, margin: float) -> Table:
+def numpy_normaliser(design: Design, sample: Row, prior: Prior, mirrored: bool, margin: float) -> Normaliser:
     origins, counts = _extent(design, sample, mirrored, margin)
     coefficients, centres = aligned_empty((_CAPACITY, *design.terms[::-1])), aligned_empty((_CAPACITY,))
     coefficients[-1], centres[-1], used = 1, np.nan, 0
@@ -236,10 +236,10 @@ def numpy_table(design: Design, sample: Row, prior: Prior, mirrored: bool, margi
             block[1].ravel(),
             cells.stop,
         )
-    return Table(coefficients, centres, origins, counts, np.bool_(mirrored))
+    return Normaliser(coefficients, centres, origins, counts, np.bool_(mirrored))
 
 
-def compiled_table(design: Design, row: Row, prior: Prior, mirrored: bool) -> Table:
+def compiled_normaliser(design: Design, row: Row, prior: Prior, mirrored: bool) -> Normaliser:
     """If the blocks run out, those of the largest z are left out."""
     (origins, counts), shape = _extent(design, row, mirrored, 0), np.array(design.block, np.int32)
     blocks = -(-counts // shape)
@@ -253,7 +253,7 @@ def compiled_table(design: Design, row: Row, prior: Prior, mirrored: bool) -> Ta
 
     # The promised range of z and thresholds takes 60 blocks, and ordinary rows under 16.
     coefficients, centres = map_first(build, total, 16 + row.b.size // 2**15 if is_on_cpu() else 128)
-    return Table(
+    return Normaliser(
         coefficients.reshape(-1, *design.terms[::-1]),
         centres.ravel().at[-1].set(np.nan),
         origins,
