@@ -1,6 +1,7 @@
 """Run by test_devices.py in processes of their own, since JAX fixes its devices when it starts."""
 
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -63,11 +64,13 @@ def one_process():
     assert all(result.sharding.is_equivalent_to(by_rows, 1) for result in spread)
     np.testing.assert_allclose(np.transpose(jax.device_get(spread)), [by_prior(s) for s in scales], rtol=1e-7)
 
-    placed, place = set(), host._direct
-    host._direct = lambda *arguments: placed.update((result := place(*arguments))[0].devices()) or result
-    with jax.default_device(jax.devices()[2]):
+    placed, fill = set(), host.fill_by_tiles
+
+    def watched(run, *sizes):
+        return fill(lambda *rows: placed.update((result := run(*rows))[0].devices()) or result, *sizes)
+
+    with mock.patch.object(host, "fill_by_tiles", watched), jax.default_device(jax.devices()[2]):
         mean(many[:300_000])
-    host._direct = place
     assert placed == {jax.devices()[2]}
 
     def log_likelihood(weights, b):
