@@ -7,10 +7,7 @@ import numpy as np
 
 def data_frame(*, index: Any = None, **columns: Any) -> Any:
     """A row for each entry of the broadcast columns, under `index` if that fits, and else by position."""
-    try:
-        import pandas
-    except ImportError as error:
-        raise ImportError("to_frame() needs pandas: pip install pandas") from error
+    import pandas
 
     arrays = np.broadcast_arrays(*map(np.asarray, columns.values()))
     shape = arrays[0].shape

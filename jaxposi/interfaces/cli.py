@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _WithoutPandas:
-    """pyarrow looks for pandas once, when it first makes an array. The commands have no use for it."""
+    """pyarrow and scikit-learn import pandas if they find it, which is slow, and no command needs it."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
@@ -46,9 +46,8 @@ class _WithoutPandas:
 def _import_for_process(name: str) -> ModuleType:
     """Imports a subcommand, with the savings that only the owner of the process may choose."""
     gc.disable()  # imported objects live to the end, so the collector need never walk them
-    sys.meta_path.insert(0, finder := _WithoutPandas())
+    sys.meta_path.insert(0, _WithoutPandas())
     command = importlib.import_module(name)
-    sys.meta_path.remove(finder)
     gc.freeze()
     gc.enable()
     from jaxposi.interfaces.commands.cache import keep_compilations
