@@ -35,7 +35,7 @@ def fitted(name, count):
         b, se, truth, _ = getattr(scenarios, name)(random).to_numpy().T
         found = jp.diagnose(b, se)
         post = jp.posterior(b, jp.Above(1.96), padded(found.prior), se * found.se_factor, kind="random")
-        yield post, truth, random
+        yield post, truth, random, found
 
 
 def totals():
@@ -44,12 +44,12 @@ def totals():
     )
     for name in NAMES:
         covered = []
-        for post, truth, _ in fitted(name, 100):
+        for post, truth, _, found in fitted(name, 100):
             for rows in post.selected, post.b >= np.quantile(post.b, 0.9):
                 total = post.total(rows)
+                whole = total.var() + found.factor_variance(post.b @ rows - total.mean())
                 covered += [
-                    abs(total.mean() - truth @ rows) <= 1.96 * var**0.5
-                    for var in (total.var(), total.own_var)
+                    abs(total.mean() - truth @ rows) <= 1.96 * var**0.5 for var in (whole, total.own_var)
                 ]
         shares = np.reshape(covered, (-1, 4)).mean(0)
         print(
@@ -60,7 +60,7 @@ def totals():
 def chances():
     predicted, happened = {"replication": [], "top ten": []}, {"replication": [], "top ten": []}
     for name in NAMES:
-        for post, truth, random in fitted(name, 3 if name == "genes" else 20):
+        for post, truth, random, _ in fitted(name, 3 if name == "genes" else 20):
             predicted["replication"].append(post.replication(post.se, 1.96))
             happened["replication"].append(np.sign(post.b) * random.normal(truth / post.se) >= 1.96)
             predicted["top ten"].append(post.rank_probability(10))
@@ -93,7 +93,7 @@ def gain():
         np.array([-0.2, 0.8, 3.0]),
         [],
     )
-    for post, _, _ in fitted("lifts", 20):
+    for post, *_ in fitted("lifts", 20):
         cut = jp.tune(post.prior, post.se, kind="random", cost=0.3, side="above", loss="gain").threshold
         spread = np.hypot(scales, post.se[:, None])
         x = (

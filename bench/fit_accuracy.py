@@ -1,10 +1,10 @@
 """The default fit on simulated tables with a known truth: its errors, its coverage and its lists.
 
-python -m bench fit_accuracy [scenarios] [lists] [coverage] [hits] [--seed FIRST]
+python -m bench fit_accuracy [scenarios] [lists] [coverage] [hits] [means] [--seed FIRST]
 
 `scenarios` runs `jaxposi adjust` on each kind of table, and `lists` counts the errors in lists of genes.
 `coverage` is that of the 95% intervals of the rows with p < 0.05, and `hits` the same where a table
-holds only those rows.
+holds only those rows. `means` is that of the interval for the mean of a meta-analysis.
 """
 
 import argparse
@@ -102,12 +102,34 @@ def print_coverage(hits):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def print_means(seed):
+    cases = {
+        "all published": (1.0, None),
+        "15% of misses published, `Steps([1.96])`": (0.15, jp.Steps([THRESHOLD])),
+        "the same, with the filter searched for": (0.15, "auto"),
+    }
+    print("| studies | 10 | 30 | 100 |\n" + "|---" * 4 + "|")
+    for name, (leak, selection) in cases.items():
+        cells = []
+        for rows in 10, 30, 100:
+            covered = []
+            for random in map(np.random.default_rng, range(seed, seed + 200)):
+                se = random.uniform(0.05, 0.3, 10 * rows)
+                b = random.normal(0.15, np.hypot(0.1, se))
+                kept = np.flatnonzero((b / se >= THRESHOLD) | (random.random(len(b)) < leak))[:rows]
+                lower, upper = jp.diagnose(b[kept], se[kept], selection, family="normal").mean_interval()
+                covered.append(lower <= 0.15 <= upper)
+            cells.append(f"{np.mean(covered):.1%}")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
 def main():
     parts = {
         "scenarios": lambda: print_scenarios(options.seed),
         "lists": lambda: print_lists(options.seed),
         "coverage": lambda: print_coverage(hits=False),
         "hits": lambda: print_coverage(hits=True),
+        "means": lambda: print_means(options.seed),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*")

@@ -185,9 +185,16 @@ def test_rounded_hits_are_fitted_by_their_p_values(run):
         ("best_arm", "", {}, "only winners"),
         ("best_arm", "--table winners", {}, "only winners"),
         ("fold_change_cut", "", {}, "|estimate| >= 0.585"),
-        ("rates", "", {}, "around 0.797"),
+        ("rates", "", {}, "give --null center"),
         ("rates", "--center 0.8", {"center": 0.8}, "around 0.8,"),
-        ("rates", "--family normal", {"family": "normal"}, "normal around"),
+        ("rates", "--family normal --level 0.9", {"family": "normal"}, "(90% interval 0.79"),
+        ("published", "--table partial --side above --threshold 2", {"selection": jp.Steps([2])}, "z = 2,"),
+        (
+            "published",
+            "--table partial --side below --threshold 2",
+            {"selection": jp.Steps([-2])},
+            "z = -2,",
+        ),
         ("lifts", "--table complete --prior-units z", {"selection": None, "units": "z"}, "the z scale"),
     ],
 )
@@ -212,8 +219,14 @@ def test_a_known_cut_on_the_estimate_and_a_column_of_p_thresholds(run):
 
 def test_standard_errors_are_rescaled_openly(run):
     b, se = scenarios.conservative_se(np.random.default_rng(0)).to_numpy().T[:2]
-    out, found = run("adjust in.csv --save-prior prior.json", b=b, se=se), jp.diagnose(b, se)
+    out, found = run("adjust in.csv --side above --save-prior prior.json", b=b, se=se), jp.diagnose(b, se)
     np.testing.assert_allclose(out["se_used"], se * found.se_factor)
+    total = jp.posterior(b, 0, cache.padded(found.prior), out["se_used"], kind="random").total(
+        out["selected"]
+    )
+    variance = total.var() + found.factor_variance(b @ out["selected"] - total.mean())
+    assert variance > 1.1 * total.var()
+    assert f"to {total.mean() + 1.959964 * variance**0.5:.4g})" in out.summary
     assert "already shrunk" in out.summary and "in se_used" in out.summary
     np.testing.assert_array_equal(run("adjust in.csv --prior prior.json")["se_used"], se)
     out = run("adjust in.csv --inflation 1.44 --save-prior prior.json", b=B, se=SE)
@@ -225,6 +238,7 @@ def test_the_null_moves_selection_and_lfsr_alone(run):
     b, se, truth, _ = scenarios.rates(np.random.default_rng(0), spread=0.06).to_numpy().T
     plain, moved = run("adjust in.csv", b=b, se=se), run("adjust in.csv --null 0.75")
     assert plain["selected"].all() and plain["lfsr"].max() < 1e-3
+    assert "shrank" not in plain.summary and "shrank" in moved.summary
     np.testing.assert_array_equal(moved["selected"], abs(b - 0.75) / se > 1.959964)
     for name in "estimate_used", "post_mean", "post_lower":
         np.testing.assert_allclose(moved[name], plain[name], atol=1e-6)
@@ -291,6 +305,11 @@ def test_the_chances_and_the_total_in_any_batches(run, monkeypatch):
     assert (
         f"interval {lower:.4g} to {upper:.4g}" in out.summary
         and f"{replicates[rows].sum():.1f} of the" in out.summary
+    )
+    held = [np.nansum(out["prob_top"][np.argsort(-key)[:3]]) for key in (out["prob_top"], b)]
+    assert (
+        "hold {:.1f} of the 3 largest effects, and one by the raw estimates {:.1f}".format(*held)
+        in out.summary
     )
     lowest = run(f"adjust in.csv {NORMAL} --side below --top 3")["prob_top"]
     np.testing.assert_allclose(lowest, dataclasses.replace(post, b=-b).rank_probability(3), atol=3e-3)
@@ -414,7 +433,7 @@ def test_tune_says_which_question_it_answered_and_finds_the_gain(run):
     for name in "small_se", "middling_se", "large_se":
         se = found[name]["se"]
         assert found[name]["threshold"] == pytest.approx(0.3 * (4 + se**2) / 4 / se, abs=1e-5)
-    assert "earns most" in run(f"{options} --loss gain").summary
+    assert f"earns most is z >= {best:.4g} " in run(f"{options} --loss gain").summary
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,21 @@ def test_the_normal_family_maximises_the_likelihood_of_a_selection_model(weights
     found = jp.diagnose(b, se, jp.Steps([CUT], weights), family="normal")
     ours = [*found.prior.locs, *found.prior.scales, found.selection.weights[0]]
     np.testing.assert_allclose(ours, [*best[:2], weights[0] if weights else best[2]], atol=1e-4)
+    drop = len(b) / 2 * np.log1p(stats.t.isf(0.025, len(b) - 1) ** 2 / (len(b) - 1))
+    for end in found.mean_interval():
+        held = optimize.minimize(lambda x, end=end: loss([end, *x]), best[1:], method="Nelder-Mead")
+        assert held.fun - loss(best) == pytest.approx(drop, abs=0.01)
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95])
+def test_the_mean_of_equally_precise_studies_has_students_interval(level):
+    b = np.random.default_rng(0).normal(0.3, 2, 8)
+    found = jp.diagnose(b, 0.1, None, family="normal")
+    expected = stats.ttest_1samp(b, 0).confidence_interval(level)
+    np.testing.assert_allclose(found.mean_interval(level), expected, atol=2e-3)
+    assert "too sure" not in str(found) and "too sure" in str(jp.diagnose(b, 5.0, None, family="normal"))
+    with pytest.raises(ValueError, match="family='normal'"):
+        jp.diagnose(b, 0.1, None).mean_interval()
 
 
 def test_errors_that_are_too_large_get_a_factor_or_a_refusal():

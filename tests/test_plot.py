@@ -83,6 +83,11 @@ def test_shrinkage_leaves_out_bad_rows(ax):
     np.testing.assert_allclose(ends.T, stats.norm.interval(0.9, [1.5, 0.5], 0.5**0.5))
 
 
+def test_shrinkage_frames_scores_that_lie_far_from_zero(ax):
+    plot.shrinkage(jp.posterior([497.0, 503.0], 0, jp.Affine(NORMAL, loc=500.0), kind="random"), ax=ax)
+    assert min(*ax.get_xlim(), *ax.get_ylim()) > 490
+
+
 def test_shrinkage_says_when_the_fixed_kind_selects_nothing(ax):
     plot.shrinkage(jp.posterior([1.0, 0.5], 2.0, NORMAL, kind="fixed"), ax=ax)
     assert [text.get_text() for text in ax.texts] == ["no row has a result"]
@@ -119,6 +124,12 @@ def test_fitted_prior_predicts_the_mixture_over_standard_errors(ax, cut):
     heights, edges, _ = drawn(ax, "data (0.25% beyond").get_data()
     assert heights @ np.diff(edges) == pytest.approx(401 / 402)
     assert edges[-1] < 13
+
+
+def test_fitted_prior_resolves_the_middle_of_a_heavy_tailed_table(ax):
+    plot.fitted_prior(z := stats.t.ppf(np.linspace(0.001, 0.999, 1000), 2), NORMAL, ax=ax)
+    heights, edges, _ = drawn(ax, "data").get_data()
+    assert np.diff(edges)[abs(edges[1:]) < 1].max() < 0.5 and (heights[abs(edges[1:]) < z[-5]] > 0).all()
 
 
 def test_fitted_prior_takes_a_threshold_for_each_row(ax):

@@ -26,7 +26,7 @@ def texts(path):
     return {"".join(node.itertext()) for node in ElementTree.parse(path).findall(".//{*}text")}
 
 
-def test_adjust_draws_the_rows_of_every_batch(monkeypatch):
+def test_adjust_draws_the_rows_of_every_batch(monkeypatch, capsys):
     drawn, draw = [], figures.draw_marks
     monkeypatch.setattr(figures, "draw_marks", lambda *given: drawn.append(given[0]) or draw(*given))
     monkeypatch.setattr(table, "BATCH_ROWS", 100)
@@ -35,6 +35,7 @@ def test_adjust_draws_the_rows_of_every_batch(monkeypatch):
     np.testing.assert_allclose(np.sort(drawn[0].mean), np.sort(written.post_mean))
     assert drawn[0].selected.sum() == written.selected.sum()
     assert {"predicted by the prior", "90% interval (some rows)"} <= texts("out.svg")
+    assert capsys.readouterr().err.endswith("Wrote out.csv.\nWrote out.svg.\n")
 
 
 def test_tune_marks_each_optimum():

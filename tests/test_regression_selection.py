@@ -106,6 +106,7 @@ def test_simulated_probability_matches_a_one_factor_integral(means):
     assert np.sqrt(variances.mean()) >= 0.8 * ratios.std()
 
 
+@eager_float64()
 def test_diagnostics_on_chains_of_known_quality():
     rng = np.random.default_rng(0)
     chains, equal = lfilter([1], [1, -0.6], rng.normal(size=(2000, 16, 1)), axis=0), np.ones((2000, 16))

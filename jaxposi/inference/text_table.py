@@ -7,6 +7,11 @@ import numpy as np
 _MOST_LISTED = 40
 
 
+def number(value: float) -> str:
+    """To four digits, with no exponent on a count-sized number."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
 def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str:
     """A line of headings and a line for each row. Floats get four digits, and text stands as it is.
 
@@ -19,7 +24,7 @@ def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str
     """
     aligned = []
     for position, (heading, values) in enumerate(columns.items()):
-        cells = [heading, *(f"{x:.4g}" if isinstance(x, float | np.floating) else str(x) for x in values)]
+        cells = [heading, *(number(x) if isinstance(x, float | np.floating) else str(x) for x in values)]
         width = max(map(len, cells))
         aligned.append([cell.ljust(width) if position < left else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*aligned, strict=True))

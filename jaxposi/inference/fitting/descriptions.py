@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.accounts import Account
@@ -25,6 +25,7 @@ class Options(NamedTuple):
     units: str
     prior: str
     factor: str
+    family: str
 
 
 IN_PYTHON = Options(
@@ -38,6 +39,7 @@ IN_PYTHON = Options(
     units='units="{}"',
     prior="write down a prior of your own",
     factor="The prior goes with se × {:.3g}",
+    family='family="normal"',
 )
 
 
@@ -51,9 +53,10 @@ def _describe_cut(cut: Cut) -> str:
     sign = {"both": "", "above": "positive", "below": "negative"}[cut.side]
     if not cut.z and not cut.effect:
         return f"holds only {sign} estimates, as if the others were dropped or had their signs turned"
-    cuts = [describe_threshold(cut.z, "both")] * bool(cut.z) + [f"|estimate| >= {cut.effect:.4g}"] * bool(
-        cut.effect
-    )
+    # Rows of one sign passed a one-sided test, or passed a two-sided one and had their signs turned.
+    one_sided = f", or one-sided p < {ndtr(-cut.z):.3g}" if sign else ""
+    cuts = [f"|z| >= {cut.z:.4g} (p < {2 * ndtr(-cut.z):.3g}{one_sided})"] if cut.z else []
+    cuts += [f"|estimate| >= {cut.effect:.4g}"] if cut.effect else []
     return f"holds only hits{f', all {sign}' if sign else ''}: it was cut at {' and '.join(cuts)}"
 
 
@@ -144,6 +147,23 @@ def describe_prior(prior: NormalMixture | CovariatePrior, account: Account, typi
     return [text, *map(_describe_term, prior.terms if isinstance(prior, CovariatePrior) else ())]
 
 
+def describe_normal(
+    account: Account, unit: float, interval: tuple[float, float], level: float, options: Options
+) -> list[str]:
+    """A meta-analysis, with the `interval` for its mean."""
+    (lower, upper), sd = interval, unit * account.variance**0.5
+    lines = [
+        f"Fitted prior: the effects {_describe_place(account)} ({100 * level:g}% interval {lower:.4g} to "
+        f"{upper:.4g}), with an sd of {sd:.3g}."
+    ]
+    if sd < (upper - lower) / (2 * ndtri((1 + level) / 2)):
+        lines.append(
+            "That sd is less than the mean's standard error, which the rows' own intervals and lfsr leave "
+            f"out, so those are too sure. For them, fit without {options.family}."
+        )
+    return lines
+
+
 def _describe_term(term: Term) -> str:
     def ends(values: Floats, shown: list[str]) -> str:
         places = term.levels or [f"{knot:.3g}" for knot in term.knots]
@@ -205,7 +225,8 @@ def contrast(other: Account, best: Account) -> str:
         or (other.powers, other.shape, other.free) == (best.powers, best.shape, best.free)
     ):
         parts.append(f"the table {describe_filter(other.filter)}")
-    if (other.shape, bool(other.centre)) != (best.shape, bool(best.centre)):
+    has_other_mean = other.shape == "normal" and other.centre != best.centre
+    if has_other_mean or (other.shape, bool(other.centre)) != (best.shape, bool(best.centre)):
         parts.append(f"the effects {_describe_place(other)}")
     if other.powers != best.powers:
         parts.append(f"the effects {_describe_scale(other)}")

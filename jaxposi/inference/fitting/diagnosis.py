@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxposi.arrays import Floats
+from jaxposi.inference.eager_arguments import fraction
 from jaxposi.inference.fitting import descriptions
 from jaxposi.inference.fitting.account_fit import Fitted
 from jaxposi.inference.fitting.accounts import NO_SHIFTS, Account, Shifts
 from jaxposi.inference.fitting.bootstrap import DRAWS, bootstrap
 from jaxposi.inference.fitting.covariate_bases import basis
 from jaxposi.inference.fitting.covariate_fit import CovariateFit, fit_covariates
+from jaxposi.inference.fitting.mean_interval import profile_interval
 from jaxposi.inference.fitting.mixtures import Mixture, blend, final_mixture
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.inference.fitting.search import Known, Ranked, null_radius, rank_accounts
@@ -29,6 +31,8 @@ _SEARCH_CELLS = 800
 _LEAST_PROBABILITY, _LEAST_DISAGREEMENT = 0.1, 0.25
 _MOST_ALTERNATIVES = 2
 _TOO_FEW_ROWS = 20
+# The factor on se starts from the 90% quantile of |z|. For n normal rows its relative error is this over √n.
+_FACTOR_ERROR = 0.9
 
 
 class Alternative(NamedTuple):
@@ -58,8 +62,7 @@ class Diagnosis:
     se_factor: float
     account: Account
     other_accounts: tuple[tuple[Account, float], ...]
-    rows: float
-    typical_se: float
+    observed: Observed
     known: Known
 
     @property
@@ -70,20 +73,58 @@ class Diagnosis:
             for other, chance in self.other_accounts
         )
 
-    def lines(self, options: descriptions.Options) -> list[str]:
+    @numpy_as_engine()
+    def mean_interval(self, level: float = 0.95) -> tuple[float, float]:
+        """`(lower, upper)` for the mean of a meta-analysis, by profile likelihood.
+
+        It allows for the errors in the sd and in the selection's weights, and spans the `alternatives`.
+
+        Raises:
+            ValueError: Unless `family="normal"` was fitted, with no covariates and no given center.
+        """
+        if not self._has_fitted_mean:
+            raise ValueError("mean_interval needs family='normal', with no covariates and no given center")
+        level, coarse = fraction(level, "level"), _for_search(self.observed)
+        accounts = [self.account, *(other for other, _ in self.other_accounts)]
+        lower, upper = zip(*(profile_interval(each, coarse, level) for each in accounts), strict=True)
+        return min(lower), max(upper)
+
+    @property
+    def _has_fitted_mean(self) -> bool:
+        return self.known.is_normal and self.known.centre is None and isinstance(self.prior, NormalMixture)
+
+    def factor_variance(self, shrinkage: float) -> float:
+        """What the error in `se_factor` adds to the variance of a total that lies this far from its raw sum.
+
+        By Tweedie's formula the shrinkage is se² times a slope that the rows fix, so it has twice the
+        factor's relative error.
+        """
+        return 0.0 if self.se_factor == 1 else (2 * _FACTOR_ERROR * shrinkage) ** 2 / self.observed.rows
+
+    def lines(self, options: descriptions.Options, level: float = 0.95) -> list[str]:
         """The description, a fact to a line, naming the `options` that would overrule it."""
         lines = [descriptions.describe_table(self.account, self.known, options)]
         if self.se_factor != 1:
             lines.append(descriptions.describe_factor(self.se_factor, options))
-        lines += descriptions.describe_prior(self.prior, self.account, self.typical_se)
+        unit, rows = self.observed.unit, self.observed.rows
+        if self._has_fitted_mean:
+            lines += descriptions.describe_normal(
+                self.account, unit, self.mean_interval(level), level, options
+            )
+        else:
+            lines += descriptions.describe_prior(self.prior, self.account, unit * self.se_factor)
         for other, chance in self.other_accounts:
             lines.append(descriptions.describe_alternative(other, chance, self.account, options))
-        if self.rows < _TOO_FEW_ROWS:
-            lines.append(descriptions.describe_small_table(self.rows, options))
+        if rows < _TOO_FEW_ROWS:
+            lines.append(descriptions.describe_small_table(rows, options))
         return lines
 
     def __repr__(self) -> str:
         return "\n".join(self.lines(descriptions.IN_PYTHON))
+
+
+def _for_search(observed: Observed) -> Observed:
+    return observed.coarse(_SEARCH_CELLS * (1 + 2 * len(observed.exact.limits)))
 
 
 @numpy_as_engine()
@@ -91,7 +132,7 @@ def diagnose_rows(
     observed: Observed, known: Known, levels: Mapping[str, dict[str, int] | None], has_se: bool
 ) -> Diagnosis:
     """`levels` are those of `Bins`. The selection is left for the caller, who may hold each row's se."""
-    coarse = observed.coarse(_SEARCH_CELLS * (1 + 2 * len(observed.exact.limits)))
+    coarse = _for_search(observed)
     ranking = rank_accounts(coarse, known)
     on_z = not has_se and known.power != 0
     as_prior = functools.partial(Mixture.as_prior, on_z=on_z, has_se=has_se, radius=null_radius(observed))
@@ -110,16 +151,7 @@ def diagnose_rows(
         if with_covariates:
             prior = CovariatePrior(prior, 0.0, with_covariates.terms)
     others = tuple((each.fitted.account, chance) for each, chance in alternatives)
-    return Diagnosis(
-        prior,
-        None,
-        account.se_factor,
-        account,
-        others,
-        observed.rows,
-        observed.unit * account.se_factor,
-        known,
-    )
+    return Diagnosis(prior, None, account.se_factor, account, others, observed, known)
 
 
 def _draws(fitted: Fitted, observed: Observed, shifts: Shifts, count: int) -> list[Mixture]:

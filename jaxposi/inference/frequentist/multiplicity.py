@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.inference.eager_arguments import degrees_of_freedom, fraction
-from jaxposi.model.rules import threshold_from_p
+from jaxposi.model.rules import is_usable, threshold_from_p
 from jaxposi.numerics.precision import (
     Array,
     array_module,
     as_array,
     broadcast_shape,
     is_known_true,
+    standard_promotion,
     to_working,
     uses_jax,
     working_dtype,
@@ -43,6 +44,7 @@ def _for_any_caller(formula: Callable[..., Any]) -> Callable[..., Any]:
     """Runs `formula(xp, *arrays)` in NumPy float64, or for JAX callers as one program in their precision."""
     compiled = jax.jit(functools.partial(formula, jnp))
 
+    @standard_promotion()
     def run(*arrays: Any) -> Any:
         if uses_jax(arrays):
             return compiled(*to_working(arrays, working_dtype(arrays)))
@@ -53,7 +55,7 @@ def _for_any_caller(formula: Callable[..., Any]) -> Callable[..., Any]:
 
 def _usable(xp: Any, b: Array, se: Array) -> tuple[Array, Array, Array]:
     """Which rows are good, and `b` and `se` with harmless values in the others."""
-    usable = xp.isfinite(b) & xp.isfinite(se) & (se > 0)
+    usable = is_usable(se, b=b)
     return usable, xp.where(usable, b, 0), xp.where(usable, se, 1)
 
 
@@ -75,6 +77,7 @@ def _rate_and_size(b: Array, se: Array, q: Any, tests: Any) -> tuple[Array, Arra
     return q, array_module(is_valid).where(is_valid, tests, math.nan)
 
 
+@standard_promotion()
 def fwe_threshold(m: Any, alpha: Any = 0.05, method: str = "bonferroni") -> Array:
     """The threshold on |z| that holds the chance of any false selection among `m` tests to `alpha`.
 
@@ -140,6 +143,7 @@ def _differences(xp: Any, means: Array, se: Array, multiple: Array) -> tuple[Arr
     return xp.where(both, difference - half, math.nan), xp.where(both, difference + half, math.nan)
 
 
+@standard_promotion()
 def bh(b: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None) -> Discoveries:
     """Select by Benjamini and Hochberg's (1995) two-sided rule, at false discovery rate `q`.
 
@@ -174,6 +178,7 @@ def _step_up(xp: Any, b: Array, se: Array, q: Array, m: Array) -> Discoveries:
     return Discoveries(selected if b.ndim else selected[..., 0][()], threshold[()])
 
 
+@standard_promotion()
 def fcr_intervals(
     b: Any, selected: Any, se: Any = 1.0, q: Any = 0.05, *, tests: Any = None
 ) -> tuple[Array, Array]:

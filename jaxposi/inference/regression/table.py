@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxposi.inference.frames import data_frame
-from jaxposi.inference.text_table import text_table
+from jaxposi.inference.text_table import number, text_table
 
 # Each heading, with its column or the prefix of its interval's columns.
 _SHOWN = {
@@ -38,10 +38,6 @@ class CoefficientTable:
 
     def _shown(self) -> dict[str, list[str]]:
         """The cells under each heading. An interval's ends share a cell."""
-
-        def number(value: float) -> str:
-            return f"{value:.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
-
         shown = {"term": [name if name.isprintable() else repr(name) for name in self.names]}
         for heading, source in _SHOWN.items():
             if source in self.columns:

@@ -61,7 +61,7 @@ def own_cut(survey: Survey, side: str) -> Selection | None:
     found, stated, reason = survey.found.account.filter, survey.stated, "since every usable row is a hit"
     if isinstance(found, Interval) and stated:
         return Selection(stated, reason, True, survey.found.known.least_effect or 0.0, survey.inflation)
-    z = survey.observed.typical.z
+    z = survey.found.observed.typical.z
     if side != "both" and (Threshold(side, 0.0).strength(z) < 0).any():
         return None
     if isinstance(found, Best):

@@ -9,8 +9,8 @@ import numpy as np
 from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.bins import Bins
 from jaxposi.inference.fitting.diagnosis import Diagnosis, diagnose_rows
-from jaxposi.inference.fitting.filters import Interval
-from jaxposi.inference.fitting.observed import USUAL_CUTS, Observed
+from jaxposi.inference.fitting.filters import GivenSteps, Interval
+from jaxposi.inference.fitting.observed import USUAL_CUTS
 from jaxposi.inference.fitting.rough import UsualErrors
 from jaxposi.inference.fitting.search import Known
 from jaxposi.inference.fitting.shortfall import MOST_FAR_SHORT, is_far_short
@@ -33,7 +33,6 @@ class Survey:
         results: The table.
         stated: The threshold that the options or the table's own column give, if any.
         rows: The number of usable rows.
-        observed: Those rows.
         found: The account of them.
         inflation: What the user has the standard errors multiplied by.
         spool: The batches. It is empty if the command makes no other pass.
@@ -42,7 +41,6 @@ class Survey:
     results: ResultsTable
     stated: Threshold | None
     rows: int
-    observed: Observed
     found: Diagnosis
     inflation: float
     spool: Spool
@@ -50,7 +48,7 @@ class Survey:
     def calibration(self, null: float, *, is_fitted: bool) -> Calibration:
         """A factor on the standard errors belongs to the fitted prior alone."""
         se_factor = self.found.se_factor if is_fitted else 1.0
-        return Calibration(self.inflation, se_factor, UsualErrors.among(self.observed.exact), null)
+        return Calibration(self.inflation, se_factor, UsualErrors.among(self.found.observed.exact), null)
 
     def all_rows(self, calibration: Calibration) -> Iterator[Rows]:
         """Another pass, over the numbers that the first one kept."""
@@ -68,12 +66,12 @@ class Survey:
         on_z = dataclasses.replace(
             known, contents=contents, filter=account.filter, least_effect=None, power=1.0, centre=0.0
         )
-        found = diagnose_rows(self.observed, on_z, {}, has_se=True)
+        found = diagnose_rows(self.found.observed, on_z, {}, has_se=True)
         return dataclasses.replace(self, found=dataclasses.replace(found, known=known))
 
     def standard_errors(self) -> Floats:
         """The rows' own, or for a large table the mean of each of many equal groups."""
-        cells = self.observed.typical
+        cells = self.found.observed.typical
         order = np.argsort(cells.log_se)
         count, se = cells.rows[order], np.exp(cells.log_se[order])
         if (count == 1).all():
@@ -158,8 +156,13 @@ def survey_table(
 ) -> Survey:
     """`inflation` is the factor on the variances."""
     inflation = math.sqrt(inflation)
-    if stated and not isinstance(stated.value, str) and 0 < stated.values() < np.inf:
-        known = dataclasses.replace(known, threshold=float(stated.values()) / inflation)
+    if stated and not isinstance(stated.value, str) and np.isfinite(stated.values()):
+        cut = float(stated.values()) / inflation
+        if known.contents == "partial" and stated.side != "both":
+            step = GivenSteps((cut if stated.side == "above" else -cut,), None, free=(0.0,))
+            known = dataclasses.replace(known, filter=step, threshold=abs(cut))
+        elif cut > 0:
+            known = dataclasses.replace(known, threshold=cut)
     collector = _Collector(stated, known, inflation)
     for batch in results.scan("Reading"):
         collector.add(batch)
@@ -172,6 +175,5 @@ def survey_table(
             f"no row can be used; the commonest reason is: {reason}. {results.reader.describe()[0]}"
         )
     bins, known = collector.settle(rows)
-    observed = bins.observed()
-    found = diagnose_rows(observed, known, bins.levels, has_se=results.reader.has_effects)
-    return Survey(results, stated, rows, observed, found, inflation, spool)
+    found = diagnose_rows(bins.observed(), known, bins.levels, has_se=results.reader.has_effects)
+    return Survey(results, stated, rows, found, inflation, spool)

@@ -49,7 +49,7 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
             survey, padded(given_prior or survey.found.prior), kind, arguments, is_fitted=given_prior is None
         )
         schema, renamings = _output_schema(results.table.schema, adjustment.fields())
-        tally, figure = Tally(adjustment, adds_up=results.reader.has_effects), None
+        tally, figure = Tally(adjustment, survey), None
         if arguments.plot:
             from jaxposi.interfaces.commands.figures import AdjustedTableFigure
 
@@ -66,10 +66,16 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
         write(schema, ahead(adjusted()))
     if arguments.save_prior:
         save_prior(given_prior or survey.found.prior, arguments.save_prior)
-    lines = [*results.reader.describe(), tally.describe_rows(), *describe_model(survey, given_prior, kind)]
+    lines = [
+        *results.reader.describe(),
+        tally.describe_rows(),
+        *describe_model(survey, given_prior, kind, arguments.level),
+    ]
     if adjustment.calibration.null or arguments.null is None:
         lines.append(f"Selection and lfsr are measured from {adjustment.calibration.null:.4g}.")
-    lines += tally.describe_selected(adjustment.model.selection.reason)
+    lines += tally.describe_selected()
+    if arguments.top:
+        lines.append(tally.describe_top(arguments.top, is_lowest=arguments.side == "below"))
     if arguments.replicate:
         lines.append(
             tally.describe_replications(
@@ -80,9 +86,10 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
         lines.append("--tests was not used: only --fdr and --compare need it.")
     if renamings:
         lines.append(f"Input columns were renamed, to free their names: {', '.join(renamings)}.")
+    lines += [f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path]
     if figure:
-        figure.write(arguments.plot)
-    return lines + [f"Wrote {path}." for path in (arguments.output, arguments.save_prior) if path]
+        figure.write(arguments.plot, lines.append)
+    return lines
 
 
 def _output_schema(schema: pa.Schema, added: list[pa.Field]) -> tuple[pa.Schema, list[str]]:

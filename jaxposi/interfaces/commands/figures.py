@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,8 +35,10 @@ _MARK_COLUMNS = ("estimate_used", "post_mean", "selected", "post_lower", "post_u
 
 
 @contextmanager
-def _figure_file(path: Path, panels: int = 1, height: float = 4.2) -> Iterator[list[Axes]]:
-    """Yields a row of Axes, and then writes them to `path`. It needs no display."""
+def _figure_file(
+    path: Path, panels: int = 1, height: float = 4.2, say: Callable[[str], None] = report
+) -> Iterator[list[Axes]]:
+    """Yields a row of Axes, and then writes them to `path` and says so. It needs no display."""
     extension = path.suffix[1:].lower()
     # Text stays text: searchable in an SVG, and never handed to LaTeX.
     with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}):
@@ -46,8 +48,8 @@ def _figure_file(path: Path, panels: int = 1, height: float = 4.2) -> Iterator[l
             warnings.filterwarnings("always", "Glyph .* missing")
             figure.savefig(file, format=extension, dpi=150)
     if extension != "svg" and any("Glyph" in str(warning.message) for warning in missing):
-        report(f"The font lacks some characters, which are boxes in {path}. An .svg file keeps them.")
-    report(f"Wrote {path}.")
+        say(f"The font lacks some characters, which are boxes in {path}. An .svg file keeps them.")
+    say(f"Wrote {path}.")
 
 
 def write_risks(
@@ -101,10 +103,10 @@ class AdjustedTableFigure:
         is_sampled = survey.rows > _MOST_ROWS
         ax.set_title(f"The prior and {f'{len(rows.b):,} random rows' if is_sampled else 'the data'}")
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, say: Callable[[str], None]) -> None:
         assert self._marks is not None
         is_proper = self._adjustment.model.prior.family.is_proper
-        with _figure_file(path, panels=1 + is_proper) as axes:
+        with _figure_file(path, panels=1 + is_proper, say=say) as axes:
             if is_proper:
                 self._draw_account(axes[0])
             draw_marks(self._marks, self._adjustment.level, axes[-1])

@@ -16,6 +16,7 @@ _OPTIONS = descriptions.Options(
     units="--prior-units {}",
     prior="give --prior, or --weights and --scales",
     factor="They were multiplied by {:.3g} in se_used; --table complete turns this off",
+    family="--family normal",
 )
 
 
@@ -27,7 +28,7 @@ def report(*lines: str) -> None:
         print(line, file=sys.stderr)
 
 
-def describe_model(survey: Survey, given_prior: Prior | None, kind: str) -> list[str]:
+def describe_model(survey: Survey, given_prior: Prior | None, kind: str, level: float = 0.95) -> list[str]:
     """How the table came about, and the prior."""
     found, lines = survey.found, []
     if survey.inflation != 1:
@@ -37,7 +38,7 @@ def describe_model(survey: Survey, given_prior: Prior | None, kind: str) -> list
     if survey.stated and isinstance(survey.stated.value, str):
         lines.append(f"The column {survey.stated.value} gives each row's threshold.")
     if given_prior is None:
-        return lines + found.lines(_OPTIONS)
+        return lines + found.lines(_OPTIONS, level)
     if found.account.filter:
         lines.append(descriptions.describe_table(found.account, found.known, _OPTIONS))
     if found.se_factor != 1:

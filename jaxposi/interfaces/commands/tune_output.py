@@ -2,10 +2,12 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from scipy.special import ndtr
 
+from jaxposi.inference.fitting.descriptions import describe_threshold
 from jaxposi.inference.risks.tuning import Tuning
 from jaxposi.inference.text_table import text_table
 
@@ -54,19 +56,19 @@ def gain_printout(results: dict[str, Record]) -> str:
 
 
 def _printout(title: str, headings: tuple[str, ...], results: dict[str, Record]) -> str:
-    columns = {title: list(results)}
+    columns: dict[str, Iterable[object]] = {title: results}
     for name in headings:
         if any(name in record for record in results.values()):
-            values = (record.get(name, math.nan) for record in results.values())
-            columns[name] = ["-" if math.isnan(value) else f"{value:.6g}" for value in values]
-    return text_table(columns, left=len(columns))
+            values = [record.get(name, math.nan) for record in results.values()]
+            columns[name] = ["-" if math.isnan(value) else value for value in values]
+    return text_table(columns, left=1)
 
 
 def explanations(results: dict[str, Record], units: str, kind: str, cost: float) -> list[str]:
     unit = "squared standard errors" if units == "z" else "the square of the effect's units"
     lines = [
-        "Question: which threshold gives the least squared error in the effects, if those not selected are "
-        "taken as zero? For the threshold that earns most, as in deciding what to ship, give --loss gain.",
+        "These thresholds on z give the least squared error in the effects, if those not selected are "
+        "taken as zero. For the threshold that earns most, as in deciding what to ship, give --loss gain.",
         f"bayes reports the posterior mean and mle the raw estimate. Risks and --cost are in {unit}.",
     ]
     for estimator, record in results.items():
@@ -88,11 +90,13 @@ def gain_explanations(results: dict[str, Record], side: str, cost: float) -> lis
         "below": "minus its effect",
     }
     best, usual = results["bayes"], results["usual"]
+    cut = -best["threshold"] if side == "below" else best["threshold"]
     lines = [
-        f"Question: which threshold earns most, if each selected row earns {earns[side]} less a cost of "
-        f"{cost:g}? Gains and --cost are in the units of the estimates, for each row tested.",
-        f"The best threshold earns {best['gain']:.4g} a row, and "
-        f"{'' if side == 'both' else 'one-sided '}p < 0.05 earns {usual['gain']:.4g}.",
+        f"The rule that earns most is {describe_threshold(cut, side)}: {best['gain']:.4g} for each row "
+        f"tested, where {'' if side == 'both' else 'one-sided '}p < 0.05 earns {usual['gain']:.4g}.",
+        f"A selected row earns {earns[side]}, less a --cost of {cost:g}, in the units of the estimates. "
+        "probability is the share of rows that are selected, and false_sign_rate the share of those whose "
+        "effect has the other sign or is too small to tell from zero.",
     ]
     if verdict := _verdict(best, "its cost"):
         lines.append(f"{verdict[0].upper()}{verdict[1:]}")

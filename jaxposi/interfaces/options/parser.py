@@ -162,7 +162,8 @@ def _plot(parser: ArgumentParser, subject: str) -> None:
 def _selection(parser: ArgumentParser, *, selects: bool) -> None:
     otherwise = "it says which rows count as selected (default: p < 0.05)" if selects else "it is not used"
     group = parser.add_argument_group(
-        "selection", f"With --table hits, a threshold describes the cut. Otherwise {otherwise}."
+        "selection",
+        f"With --table hits or partial, a threshold and --side describe the cut. Otherwise {otherwise}.",
     )
     add, own = group.add_mutually_exclusive_group().add_argument, "a number, or a column of thresholds"
     add("--threshold", metavar="Z", type=values.number_or_column, help=f"on b/se: {own}")

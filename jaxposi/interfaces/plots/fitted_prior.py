@@ -22,6 +22,8 @@ from jaxposi.numerics.precision import broadcast_shape
 _POINTS, _TYPICAL_ROWS = 400, 128
 # Fewer rows can share a sign by chance.
 _FEWEST_OF_ONE_SIGN = 8
+# An axis of z reaches at least this far.
+_LEAST_Z = 4.0
 
 
 def fitted_prior(
@@ -56,8 +58,7 @@ def fitted_prior(
     )
     is_of_z, cuts = _axis(b, *setting[:2])
     values = b / setting[0] if is_of_z else b
-    sign = (int(b.min() >= 0) - int(b.max() <= 0)) * (len(b) >= _FEWEST_OF_ONE_SIGN)
-    edges = _edges(values, cuts, sign, is_of_z)
+    edges = _edges(values, cuts, is_of_z)
 
     if varying := [leaf for leaf in jax.tree.leaves(setting) if leaf.ndim]:
         setting = inputs.take_rows(setting, b.shape, evenly_ranked(_TYPICAL_ROWS, *varying))
@@ -66,7 +67,7 @@ def fitted_prior(
     prior, unit = prior.with_row_parameters(*parameters), np.atleast_1d(se if is_of_z else 1.0)
     x = np.linspace(edges[0], edges[-1], _POINTS)[:, None]
     # A two-sided rule beside rows of one sign means that the other sign was turned or dropped.
-    sides = (1, -1) if sign and selection is not None else (1,)
+    sides = (1, -1) if _common_sign(b) and selection is not None else (1,)
     predicted = sum(
         np.exp(log_marginals(side * x * unit, prior, se, rule)) * unit * rule.contains(side * x * unit / se)
         for side in sides
@@ -104,23 +105,32 @@ def _axis(b: Floats, se: Floats, rule: Rule) -> tuple[bool, list[float]]:
     return not is_of_b, list(on_b if is_of_b else on_z)
 
 
-def _edges(values: Floats, cuts: list[float], sign: int, is_of_z: bool) -> Floats:
-    """Bins that a few extreme rows do not stretch, with an edge at each cut."""
+def _edges(values: Floats, cuts: list[float], is_of_z: bool) -> Floats:
+    """Bins with an edge at each cut, which widen outward as the rows thin. Extreme rows lie beyond them."""
     middle = 0.0 if is_of_z or cuts else float(np.median(values))
     size = np.abs(values - middle)
     usual = 2 * np.quantile(size, 0.99, method="lower")
-    reach = 1.05 * (
-        max(4, min(size.max(), max(12, usual))) if is_of_z else min(size.max(), usual) or abs(middle) / 10
-    )
-    low, high = (middle - reach, middle + reach) if middle else (-reach * (sign <= 0), reach * (sign >= 0))
-    width = reach / np.clip(2 * len(values) ** (1 / 3), 8, 60)
+    reach = max(12, usual) if is_of_z else usual or abs(middle) / 10 or 1
+    least = _LEAST_Z if is_of_z else min(size.max(), reach) / 10 or reach
+    shown = values[size <= reach] - middle
+    low, high = min(1.05 * shown.min(initial=0), -least), max(1.05 * shown.max(initial=0), least)
+    sign = _common_sign(values) * (not middle)
+    low, high = low * (sign <= 0), high * (sign >= 0)
+    # Bins are even within about `core` of the middle, and beyond it grow in proportion to the distance.
+    core = 2 * np.quantile(size, 0.5) or high - low
+    low, high, *places = np.arcsinh(np.array([low, high, *sorted(cuts)]) / core)
+    width = (high - low) / np.clip(3 * len(values) ** (1 / 3), 8, 100)
     marks = [low]
-    for cut in sorted(cuts):
-        if marks[-1] + width / 4 < cut < high - width / 4:
-            marks.append(cut)
+    for place in places:
+        if marks[-1] + width / 4 < place < high - width / 4:
+            marks.append(place)
     stretches = itertools.pairwise([*marks, high])
     pieces = [np.linspace(start, end, math.ceil((end - start) / width) + 1) for start, end in stretches]
-    return np.unique(np.concatenate(pieces))
+    return middle + core * np.sinh(np.unique(np.concatenate(pieces)))
+
+
+def _common_sign(values: Floats) -> int:
+    return (int(values.min() >= 0) - int(values.max() <= 0)) * (len(values) >= _FEWEST_OF_ONE_SIGN)
 
 
 def _prior_label(prior: Prior, subject: str) -> str:

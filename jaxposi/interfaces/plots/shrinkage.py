@@ -81,9 +81,11 @@ def draw_marks(marks: Marks, level: float, ax: Axes) -> Axes:
     if len(few.b):
         some = " (some rows)" if len(few.b) < marks.selected.sum() else ""
         label = f"{100 * level:g}% interval{some}"
-        ax.vlines(few.b, few.lower, few.upper, color="black", alpha=0.35, linewidth=1, zorder=3, label=label)
+        ax.vlines(few.b, few.lower, few.upper, color="black", alpha=0.25, linewidth=1, zorder=1, label=label)
     if not len(marks.b):
         ax.text(0.5, 0.75, "no row has a result", horizontalalignment="center", transform=ax.transAxes)
+    # The guides must not stretch the axes to zero, which rates and scores lie far from.
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     ax.axhline(0, color=canvas.PALE, linewidth=0.8, zorder=0)
     ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8, linestyle="--", label="no shrinkage")
     ax.locator_params("x", nbins=7)  # small effects have long tick labels
