@@ -179,6 +179,12 @@ def test_text_is_numbers_only_if_it_is_written_as_numbers(patients, cells, names
     assert jp.regression(X, patients[1], jp.Screen(0), kind="fixed").names == names
 
 
+def test_labels_that_look_alike_are_pointed_out(patients):
+    X = pd.DataFrame({"site": ["north", "North.", "é", "e\u0301", "A+", "A-"] * 10})
+    note = jp.regression(X, patients[1], jp.Screen(100), kind="fixed").notes[-1]
+    assert "look alike" in note and note.count("site[") == 4 and "A+" not in note
+
+
 FIXED_RULES = [jp.Screen(2), jp.Lasso(1.5, standardize=True), jp.Stepwise(5)]
 
 
