@@ -10,7 +10,7 @@ from sklearn.linear_model import LassoLars
 
 import jaxposi as jp
 from jaxposi.inference.regression.mcmc.constraints import standardise
-from jaxposi.inference.regression.mcmc.diagnostics import diagnose
+from jaxposi.inference.regression.mcmc.diagnostics import chain_diagnostics
 from jaxposi.inference.regression.mcmc.expectation_propagation import approximate_log_probability
 from jaxposi.inference.regression.mcmc.ghk import simulate_ratio
 from jaxposi.numerics.precision import eager_float64
@@ -110,10 +110,10 @@ def test_simulated_probability_matches_a_one_factor_integral(means):
 def test_diagnostics_on_chains_of_known_quality():
     rng = np.random.default_rng(0)
     chains, equal = lfilter([1], [1, -0.6], rng.normal(size=(2000, 16, 1)), axis=0), np.ones((2000, 16))
-    report = diagnose(chains, equal, 0.0)
+    report = chain_diagnostics(chains, equal, 0.0)
     assert report.ess == pytest.approx(32_000 * 0.4 / 1.6, rel=0.1)
     assert report.mcse == pytest.approx(1 / 0.4 / np.sqrt(32_000), rel=0.1)
     assert report.r_hat < 1.003
     for spoiled in chains + (np.arange(16) < 2)[:, None], chains * np.where(np.arange(16) < 4, 3, 1)[:, None]:
-        assert diagnose(spoiled, equal, 0.0).r_hat > 1.02
-    assert diagnose(chains, np.exp(5 * chains[..., 0]), 0.0).ess < 100
+        assert chain_diagnostics(spoiled, equal, 0.0).r_hat > 1.02
+    assert chain_diagnostics(chains, np.exp(5 * chains[..., 0]), 0.0).ess < 100

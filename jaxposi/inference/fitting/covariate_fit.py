@@ -19,7 +19,7 @@ from jaxposi.inference.fitting.account_fit import (
 from jaxposi.inference.fitting.accounts import Account, Shifts, densities, grid_of_components
 from jaxposi.inference.fitting.covariate_bases import Basis
 from jaxposi.inference.fitting.observed import Observed
-from jaxposi.inference.fitting.shrinkage import BLOCK_COST, block_precisions, inverse
+from jaxposi.inference.fitting.ridge import BLOCK_COST, block_precisions, inverse
 from jaxposi.model.covariates import Term
 
 _MOST_STEPS = 25

@@ -27,6 +27,11 @@ StepFunction = tuple[Sequence[Floats | float] | Floats, Sequence[float] | Floats
 """Increasing cuts on z, and one more weight than cuts. A cut is a number, or has one for each cell."""
 
 
+def rule_on_side(side: str, cut: Array) -> Rule:
+    """The rule that |z|, z or -z reaches the cut, for the side `"both"`, `"above"` or `"below"`."""
+    return TwoSided(cut) if side == "both" else Above(cut) if side == "above" else Below(-cut)
+
+
 @dataclasses.dataclass(frozen=True)
 class Filter:
     """`free` holds the numbers that are fitted, each within `free_range`. `contents` is as in `Known`."""
@@ -80,8 +85,7 @@ class Cut(Filter):
         return array_module(se).maximum(self.z, self.effect / se) if self.effect else self.z
 
     def rule(self, se: Array) -> Rule:
-        cut = self.thresholds(se)
-        return TwoSided(cut) if self.side == "both" else Above(cut) if self.side == "above" else Below(-cut)
+        return rule_on_side(self.side, self.thresholds(se))
 
     def steps(self, cells: Cells) -> StepFunction:
         cut = self.thresholds(np.exp(cells.log_se))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+from scipy.optimize import brentq
 
 from jaxposi.inference.eager_arguments import (
     degrees_of_freedom,
@@ -15,7 +16,7 @@ from jaxposi.inference.eager_arguments import (
 )
 from jaxposi.inference.frequentist import submodels
 
-# In the units of the searches' costs, about a nanosecond: what the default spends, and the most allowed.
+# The work that the default spends, and the most allowed, in the units of `submodels.lattice_cost`.
 _DEFAULT_COST, _MAX_COST = 5e9, 3e11
 _FEWEST_DRAWS, _MOST_DRAWS = 4_000, 20_000
 _MAX_NOISE_VALUES = 10**8
@@ -102,14 +103,11 @@ def _quantile(largest: np.ndarray, rank: int, level: float, df: float) -> PosiCo
         square = (constant / largest) ** 2
         return special.chdtrc(rank, square) if df == math.inf else special.fdtrc(rank, df, square / rank)
 
-    # The root lies between those of the least and the greatest draw. Bisection spares the command
-    # the import of scipy.optimize.
+    # The root lies between those of the least and the greatest draw, which may be equal.
     low, high = scheffe_bound(rank, level, df) * np.array([largest.min(), largest.max()])
-    while high - low > 1e-5 * high:
-        middle = (low + high) / 2
-        low, high = (middle, high) if exceedance(middle).mean() > 1 - level else (low, middle)
-    constant, tail = PosiConstant(high), exceedance(high)
-    density = (tail - exceedance(1.0001 * high)).mean() / (0.0001 * high)
+    root = min(brentq(lambda k: exceedance(k).mean() - (1 - level), 0.99 * low, 1.01 * high), high)
+    constant, tail = PosiConstant(root), exceedance(root)
+    density = (tail - exceedance(1.0001 * root)).mean() / (0.0001 * root)
     constant.standard_error, constant.draws = float(tail.std() / math.sqrt(tail.size) / density), tail.size
     return constant
 

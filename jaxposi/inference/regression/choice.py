@@ -30,8 +30,7 @@ def choose(
             name = f"Lasso({penalty:.4g}), by cross-validation,"
         case Lasso(penalty=setting) | Screen(threshold=setting):
             name = f"{type(selection).__name__}({float(setting):.4g})"
-    signs = selection.signs(design.columns, design.lengths, design.response)
-    return signs, name
+    return selection.signs(design.columns, design.lengths, design.response), name
 
 
 def _named_columns(selection: Columns, candidates: Candidates, design: Design) -> np.ndarray:

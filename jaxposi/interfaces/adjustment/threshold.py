@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxposi.arrays import Bools, Floats
 from jaxposi.inference.fitting import descriptions
+from jaxposi.inference.fitting.filters import rule_on_side
 from jaxposi.inference.frequentist.multiplicity import bh
 from jaxposi.interfaces.adjustment.rows import Rows
-from jaxposi.model.rules import Above, Below, Rule, TwoSided, threshold_from_p
+from jaxposi.model.rules import Rule, threshold_from_p
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +50,7 @@ class Threshold:
         return np.sign(0.5 - value) * threshold_from_p(2 * np.minimum(value, 1 - value))
 
     def rule(self, thresholds: Floats | float) -> Rule:
-        if self.side == "both":
-            return TwoSided(thresholds)
-        return Above(thresholds) if self.side == "above" else Below(-thresholds)
+        return rule_on_side(self.side, thresholds)
 
     def describe(self) -> str:
         sided = "" if self.side == "both" else "one-sided "

@@ -67,7 +67,7 @@ def _variance_of_mean(draws: np.ndarray) -> float:
     return max(variance, draws.var() / draws.size)
 
 
-def diagnose(draws: np.ndarray, weights: np.ndarray, simulator_error: float) -> Diagnostics:
+def chain_diagnostics(draws: np.ndarray, weights: np.ndarray, simulator_error: float) -> Diagnostics:
     weights = weights / weights.mean()
     rows = []
     for values in np.moveaxis(draws, -1, 0):

@@ -34,9 +34,7 @@ class Density(NamedTuple):
     event: Constraints | None  # None for the random kind
     block: Array  # the coefficients that Hamiltonian steps move
     information: Array  # the likelihood's typical curvature in the block
-    relative_information: (
-        Array  # (p,): its curvature in each coefficient, relative to the unadjusted likelihood's
-    )
+    relative_information: Array  # (p,): its curvature in each coefficient, over the unadjusted one's
     jump_rates: Array  # (p,): how often each coefficient is among those that jump
     neighbours: Array  # (p, few): each column's most correlated others
 

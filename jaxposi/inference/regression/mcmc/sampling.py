@@ -11,7 +11,7 @@ from jaxposi.inference.regression.mcmc.diagnostics import (
     SHORTEST_RUN,
     ConvergenceError,
     Diagnostics,
-    diagnose,
+    chain_diagnostics,
 )
 
 CHAINS, ROUND_LENGTH = 16, 16
@@ -83,7 +83,7 @@ def sample_posterior(
             )
         if check_weights:
             check_weights(weights)
-        diagnostics = diagnose(targets, weights, float(np.sqrt(np.average(errors, weights=weights))))
+        diagnostics = chain_diagnostics(targets, weights, float(np.sqrt(np.average(errors, weights=weights))))
         _check_simulator(diagnostics)
         shortfall = max(goal.ess / diagnostics.ess.min(), (diagnostics.r_hat.max() - 1) / (MAX_R_HAT - 1))
         # Give up early if even four times the present efficiency would not be enough.
