@@ -1,6 +1,11 @@
-"""A saving for simulations that fit hundreds of tables."""
+"""A saving for test files that fit hundreds of tables. Import the fixture to apply it."""
+
+import pytest
 
 
-def skip_draws(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def no_draws():
     """The fit stands for its bootstrap draws, which only a total uses."""
-    monkeypatch.setattr("jaxposi.inference.fitting.diagnosis.bootstrap", lambda fitted, *_: [fitted])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxposi.inference.fitting.diagnosis.bootstrap", lambda fitted, *_: [fitted])
+        yield

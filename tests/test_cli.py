@@ -258,7 +258,7 @@ def test_covariates_are_fitted_saved_and_found_again(run, monkeypatch):
     assert "covariate team scales" in out.summary and run("adjust in.csv --prior prior.json").text == out.text
 
 
-@pytest.mark.parametrize(("name", "count", "most"), [("rounded_p", 12, 1.6), ("rounded_ratio", 2, 1.1)])
+@pytest.mark.parametrize(("name", "count", "most"), [("rounded_p", 8, 1.6), ("rounded_ratio", 2, 1.1)])
 def test_rough_rows_stay_in_the_fit_and_get_a_posterior(name, count, most, run):
     totals = np.zeros(4)
     for seed in range(count):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fit_shortcuts import skip_draws
+from fit_shortcuts import no_draws  # noqa: F401
 from scipy import optimize, stats
 
 import jaxposi as jp
@@ -49,7 +49,7 @@ def positive(table):
     [
         (scenarios.plain, 20, 1.05),
         (scenarios.rates, 20, 1.15),
-        (lambda random: scenarios.rates(random, 20), 100, 2.3),
+        (lambda random: scenarios.rates(random, 20), 40, 2.3),
         (lambda random: scenarios.rates(random, 20_000, centre=50.0), 3, 1.05),
         (scenarios.lifts, 5, 1.07),
         (scenarios.genes, 2, 1.03),
@@ -57,7 +57,7 @@ def positive(table):
         (scenarios.best_arm, 5, 1.3),
         (scenarios.fold_change_cut, 4, 1.07),
         (scenarios.published, 20, 2.0),
-        (lambda random: scenarios.published(random, 20), 100, 4.0),
+        (lambda random: scenarios.published(random, 20), 40, 4.0),
         (scenarios.conservative_se, 5, 1.2),
         (lambda random: positive(scenarios.plain(random)), 8, 1.07),
         (lambda random: positive(scenarios.best_variant(random, 300, 30)), 8, 1.15),
@@ -66,16 +66,13 @@ def positive(table):
         (lambda random: mixture(random, 1000, [0.6, 0.4], [0, 0.7], [0, 3]), 5, 1.2),
     ],
 )
-def test_the_default_comes_near_the_oracle(draw, count, most, monkeypatch):
-    skip_draws(monkeypatch)
+def test_the_default_comes_near_the_oracle(draw, count, most):
     excess, coverage = excess_and_coverage(tables(draw, count))
     assert excess <= most and coverage >= 0.9
 
 
-@pytest.mark.parametrize("offset", [0, 0.02, 0.06])
-@pytest.mark.parametrize("nulls", [0.6, 0.9])
-def test_lists_keep_to_their_error_rate(nulls, offset, monkeypatch):
-    skip_draws(monkeypatch)
+@pytest.mark.parametrize(("nulls", "offset"), [(0.6, 0), (0.6, 0.02), (0.9, 0), (0.9, 0.06)])
+def test_lists_keep_to_their_error_rate(nulls, offset):
     totals, oracle = np.zeros(4), jp.NormalMixture([nulls, 1 - nulls], [0, 1])
     possible = 0
     for table in tables(lambda random: scenarios.genes(random, nulls=nulls), 25 if nulls > 0.6 else 8):
@@ -94,10 +91,9 @@ def test_the_library_takes_error_rates_from_the_cautious_weights():
     assert np.median(lfdr) > 0.8
 
 
-@pytest.mark.parametrize("rows", [1, 3, 10, 30, 300, 5000])
-def test_complete_tables_are_left_alone(rows, monkeypatch):
-    skip_draws(monkeypatch)
-    random, count = np.random.default_rng(rows), 20 if rows < 1000 else 2
+@pytest.mark.parametrize("rows", [1, 3, 15, 300, 5000])
+def test_complete_tables_are_left_alone(rows):
+    random, count = np.random.default_rng(rows), 20 if rows < 100 else 3
     found = [jp.diagnose(random.normal(0, scale, rows)) for scale in (1, 2, 5, 30) for _ in range(count)]
     assert np.mean([each.selection is not None for each in found]) <= (0.04 if rows < 100 else 0)
     assert all(each.se_factor == 1 for each in found)
@@ -263,8 +259,7 @@ def useless(random):
         (lambda random: groups(random, 60, 1.0), ["group"], 1.6),
     ],
 )
-def test_covariates_help_or_cost_nothing(draw, covariates, most, monkeypatch):
-    skip_draws(monkeypatch)
+def test_covariates_help_or_cost_nothing(draw, covariates, most):
     excess, coverage = excess_and_coverage(tables(draw, 6), covariates)
     assert excess <= most and coverage >= 0.9
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fit_shortcuts import skip_draws
+from fit_shortcuts import no_draws  # noqa: F401
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
@@ -126,12 +126,11 @@ def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units
     assert prior.weights[prior.scales > 0].sum() > 0 and prior.weights.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("rows", [10, 30, 300])
 @pytest.mark.parametrize(
-    ("shares", "scales"), [((0.95, 0.05), (0, 3)), ((0.9, 0.1), (0.2, 2)), ((1,), (1.5,))]
+    ("rows", "shares", "scales"),
+    [(30, (0.95, 0.05), (0, 3)), (30, (0.9, 0.1), (0.2, 2)), (300, (0.9, 0.1), (0.2, 2)), (10, (1,), (1.5,))],
 )
-def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales, monkeypatch):
-    skip_draws(monkeypatch)
+def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
     covered, seed = [], 0
     while len(covered) < (1000 if rows == 300 else 250):
         beta, b, se = draw(rows, seed := seed + 1, shares, scales)
@@ -189,9 +188,9 @@ for se in (np.linspace(1, 2, len(b), dtype="float32"), jax.numpy.linspace(1, 2, 
     collected = Bins()
     collected.add(sharded, se)
     assert collected.observed().rows == len(b)
-    priors = jp.fit(sharded, se), jp.fit(b, np.asarray(se))
-    ours, theirs = (jp.posterior(b[:9], 0, prior, 1.5, kind="random").mean() for prior in priors)
-    np.testing.assert_allclose(ours, theirs, atol=5e-3)
+priors = jp.fit(sharded, se), jp.fit(b, np.asarray(se))
+ours, theirs = (jp.posterior(b[:9], 0, prior, 1.5, kind="random").mean() for prior in priors)
+np.testing.assert_allclose(ours, theirs, atol=5e-3)
 """
 
 

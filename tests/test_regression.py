@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.special import log_ndtr, ndtr
 
 import jaxposi as jp
+from bench.regression_pairs import pair_posterior
 from bench.truth.regression_models import (
     REFERENCE,
     SPARSE,
@@ -60,9 +61,9 @@ def test_stepwise_matches_quadrature():
 
 
 def test_a_student_prior_matches_quadrature():
-    """The values are from `pair_posterior` in bench/regression_pairs.py."""
-    fit = fit_pair(0.6, (4, 2.6), jp.Screen(2), jp.StudentT(3, 0.7), "fixed", ess=2000)
-    assert_within_error(fit, [1.572875, 0.136885], [1.143954, 0.738571])
+    problem = 0.6, (4, 2.6), jp.Screen(2)
+    fit = fit_pair(*problem, jp.StudentT(3, 0.7), "random", ess=2000)
+    assert_within_error(fit, *pair_posterior(*problem, stats.t(3, scale=0.7).pdf, "random"))
 
 
 def test_unknown_sigma_a_point_mass_and_z_units_match_quadrature():

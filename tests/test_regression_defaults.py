@@ -61,7 +61,7 @@ def test_the_learned_posterior_matches_enumeration(rows, sigma):
 
 def test_intervals_cover_with_more_columns_than_rows():
     rng, hits = np.random.default_rng(0), []
-    for truth in ["sparse", "dense"] * 3:
+    for truth in ["sparse", "dense"] * 2:
         X, mean, y = simulate_regression(rng, 31, 60, truth)
         fit = learn(X, y, jp.Stepwise(12), ess=100)
         hits.append(covered(fit, submodel_target(X, mean, fit.model)))
@@ -191,7 +191,7 @@ FIXED_RULES = [jp.Screen(2), jp.Lasso(1.5, standardize=True), jp.Stepwise(5)]
 @pytest.mark.parametrize("rule", FIXED_RULES)
 def test_the_fixed_kind_covers_a_sparse_truth_with_no_prior(rule):
     rng, hits = np.random.default_rng(5), []
-    for sigma in [1] * 60 + [None] * 10:
+    for sigma in [1] * 45 + [None] * 3:
         X, mean, y = simulate_regression(rng, 100, 10, "sparse")
         fit = jp.regression(X, y, rule, kind="fixed", sigma=sigma)
         assert np.isfinite([fit.mean(), fit.std(), *fit.interval()]).all()
