@@ -180,6 +180,18 @@ def test_the_mean_of_equally_precise_studies_has_students_interval(level):
         jp.diagnose(b, 0.1, None).mean_interval()
 
 
+def test_a_mean_allows_for_a_filter_that_the_search_has_missed():
+    random = np.random.default_rng(0)
+    se = random.uniform(0.05, 0.3, 20)
+    b = random.normal(0.15, np.hypot(0.1, se))
+    found, complete, filtered = (
+        jp.diagnose(b, se, rule, family="normal") for rule in ("auto", None, jp.Steps([CUT]))
+    )
+    assert found.selection is None and filtered.mean_interval()[0] < complete.mean_interval()[0] - 0.01
+    expected = filtered.mean_interval()[0], complete.mean_interval()[1]
+    np.testing.assert_allclose(found.mean_interval(), expected, atol=2e-3)
+
+
 def test_errors_that_are_too_large_get_a_factor_or_a_refusal():
     table = scenarios.conservative_se(np.random.default_rng(0))
     assert jp.diagnose(table.estimate, table.se).se_factor == pytest.approx(0.4, abs=0.02)

@@ -164,6 +164,13 @@ def describe_normal(
     return lines
 
 
+def describe_cautious_interval(options: Options) -> str:
+    return (
+        "The mean's interval also allows for a filter at one-sided p < 0.025. If no study went unreported, "
+        f"give {options.contents['complete']}."
+    )
+
+
 def _describe_term(term: Term) -> str:
     def ends(values: Floats, shown: list[str]) -> str:
         places = term.levels or [f"{knot:.3g}" for knot in term.knots]

@@ -16,7 +16,7 @@ from jaxposi.inference.fitting.accounts import NO_SHIFTS, Account, Shifts
 from jaxposi.inference.fitting.bootstrap import DRAWS, bootstrap
 from jaxposi.inference.fitting.covariate_bases import basis
 from jaxposi.inference.fitting.covariate_fit import CovariateFit, fit_covariates
-from jaxposi.inference.fitting.mean_interval import profile_interval
+from jaxposi.inference.fitting.mean_interval import profile_interval, with_publication_bias
 from jaxposi.inference.fitting.mixtures import Mixture, blend, final_mixture
 from jaxposi.inference.fitting.observed import Observed
 from jaxposi.inference.fitting.search import Known, Ranked, null_radius, rank_accounts
@@ -77,7 +77,8 @@ class Diagnosis:
     def mean_interval(self, level: float = 0.95) -> tuple[float, float]:
         """`(lower, upper)` for the mean of a meta-analysis, by profile likelihood.
 
-        It allows for the errors in the sd and in the selection's weights, and spans the `alternatives`.
+        It allows for the errors in the sd and in the selection's weights. A search can miss or mistake
+        a filter, so with `selection="auto"` it also spans the interval under a step at z = ±1.96.
 
         Raises:
             ValueError: Unless `family="normal"` was fitted, with no covariates and no given center.
@@ -85,7 +86,9 @@ class Diagnosis:
         if not self._has_fitted_mean:
             raise ValueError("mean_interval needs family='normal', with no covariates and no given center")
         level, coarse = fraction(level, "level"), _for_search(self.observed)
-        accounts = [self.account, *(other for other, _ in self.other_accounts)]
+        accounts = [self.account]
+        if self.known.is_filter_open:
+            accounts.append(with_publication_bias(self.account, coarse))
         lower, upper = zip(*(profile_interval(each, coarse, level) for each in accounts), strict=True)
         return min(lower), max(upper)
 
@@ -111,6 +114,8 @@ class Diagnosis:
             lines += descriptions.describe_normal(
                 self.account, unit, self.mean_interval(level), level, options
             )
+            if self.known.is_filter_open and self.account.filter is None:
+                lines.append(descriptions.describe_cautious_interval(options))
         else:
             lines += descriptions.describe_prior(self.prior, self.account, unit * self.se_factor)
         for other, chance in self.other_accounts:

@@ -7,10 +7,18 @@ from scipy.special import stdtrit
 
 from jaxposi.inference.fitting.account_fit import fit_account
 from jaxposi.inference.fitting.accounts import Account
+from jaxposi.inference.fitting.candidates import COMMONEST_CUTS
+from jaxposi.inference.fitting.filters import OneSided
 from jaxposi.inference.fitting.observed import Observed
 
 # An end is taken to be infinite if it lies beyond this many doublings of the mean's usual standard error.
 _MOST_DOUBLINGS = 10
+
+
+def with_publication_bias(account: Account, observed: Observed) -> Account:
+    """The account with the commonest filter: one side's findings at p < 0.05 are likelier to be listed."""
+    side = 1 if observed.share(observed.typical.z > 0) >= 0.5 else -1
+    return account.changed(filter=OneSided(float(COMMONEST_CUTS[0]), side, free=(-1.0,)))
 
 
 def profile_interval(account: Account, observed: Observed, level: float) -> tuple[float, float]:
@@ -18,7 +26,8 @@ def profile_interval(account: Account, observed: Observed, level: float) -> tupl
     rows = max(observed.rows, 2)
     # The log likelihood may fall as far as it does at the ends of Student's interval, which suits few rows.
     drop = rows / 2 * math.log1p(stdtrit(rows - 1, (1 + level) / 2) ** 2 / (rows - 1))
-    floor = fit_account(account, observed).score - drop
+    best = fit_account(account, observed)
+    account, floor = best.account, best.score - drop
     held = account.changed(free=tuple(name for name in account.free if name != "centre"))
 
     def end(step: float) -> float:

@@ -91,15 +91,14 @@ def gain_explanations(results: dict[str, Record], side: str, cost: float) -> lis
     }
     best, usual = results["bayes"], results["usual"]
     cut = -best["threshold"] if side == "below" else best["threshold"]
+    verdict = _verdict(best, "its cost") or f"the rule that earns most is {describe_threshold(cut, side)}."
     lines = [
-        f"The rule that earns most is {describe_threshold(cut, side)}: {best['gain']:.4g} for each row "
-        f"tested, where {'' if side == 'both' else 'one-sided '}p < 0.05 earns {usual['gain']:.4g}.",
+        f"{verdict[0].upper()}{verdict[1:]} That earns {best['gain']:.4g} for each row tested, where "
+        f"{'' if side == 'both' else 'one-sided '}p < 0.05 earns {usual['gain']:.4g}.",
         f"A selected row earns {earns[side]}, less a --cost of {cost:g}, in the units of the estimates. "
         "probability is the share of rows that are selected, and false_sign_rate the share of those whose "
         "effect has the other sign or is too small to tell from zero.",
     ]
-    if verdict := _verdict(best, "its cost"):
-        lines.append(f"{verdict[0].upper()}{verdict[1:]}")
     if SIZES.keys() <= results.keys():
         lines.append(
             "The last three rows are the best thresholds at the 10th, 50th and 90th percentiles of se."
