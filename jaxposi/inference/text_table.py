@@ -24,7 +24,10 @@ def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str
     """
     aligned = []
     for position, (heading, values) in enumerate(columns.items()):
-        cells = [heading, *(number(x) if isinstance(x, float | np.floating) else str(x) for x in values)]
+        cells = [
+            heading,
+            *(number(float(x)) if isinstance(x, float | np.floating) else str(x) for x in values),
+        ]
         width = max(map(len, cells))
         aligned.append([cell.ljust(width) if position < left else cell.rjust(width) for cell in cells])
     return "\n".join("  ".join(row).rstrip() for row in zip(*aligned, strict=True))
