@@ -126,9 +126,9 @@ def test_any_table_gives_a_prior_that_is_not_a_point_mass(rows, threshold, units
     assert prior.weights[prior.scales > 0].sum() > 0 and prior.weights.sum() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("rows", [pytest.param(10, marks=pytest.mark.slow), 30, 300])
 @pytest.mark.parametrize(
-    ("rows", "shares", "scales"),
-    [(30, (0.95, 0.05), (0, 3)), (30, (0.9, 0.1), (0.2, 2)), (300, (0.9, 0.1), (0.2, 2)), (10, (1,), (1.5,))],
+    ("shares", "scales"), [((0.95, 0.05), (0, 3)), ((0.9, 0.1), (0.2, 2)), ((1,), (1.5,))]
 )
 def test_intervals_of_selected_rows_cover_in_small_tables(rows, shares, scales):
     covered, seed = [], 0

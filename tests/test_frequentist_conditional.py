@@ -164,12 +164,14 @@ def test_intervals_cover_each_true_value(method, beta):
     assert 0.935 < np.mean((lower <= beta) & (beta <= upper)) < (0.965 if method == "equal" else 0.99)
 
 
-def test_many_rows_agree_with_a_few_across_the_jumps():
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["shortest", "pratt"])
+def test_many_rows_agree_with_a_few_across_the_jumps(method):
     z = np.linspace(-7, 7, 2**17)
-    ends = np.array(fq.conditional_interval(z, 3.0, method="pratt"))
+    ends = np.array(fq.conditional_interval(z, 3.0, method=method))
     roughest = np.argsort(np.nan_to_num(abs(np.diff(ends, 2))).max(0))[-50:]
     chosen = np.concatenate([roughest + 1, roughest - 30, np.arange(0, len(z), 400)])
-    few = fq.conditional_interval(z[chosen], 3.0, method="pratt")
+    few = fq.conditional_interval(z[chosen], 3.0, method=method)
     np.testing.assert_allclose(ends[:, chosen], few, atol=1e-6, rtol=0)
 
 
@@ -183,7 +185,10 @@ def test_slopes_of_many_rows_in_single_precision():
     np.testing.assert_allclose(slopes, np.subtract(ends(z + 1e-7), ends(z - 1e-7)) / 2e-7, rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["mle", "equal", "pratt"])
+@pytest.mark.parametrize(
+    "method",
+    ["mle", "equal", *(pytest.param(name, marks=pytest.mark.slow) for name in ("shortest", "pratt"))],
+)
 def test_single_precision_gradients_agree_with_differences_and_skip_bad_rows(method):
     def total(b, threshold, se):
         if method == "mle":

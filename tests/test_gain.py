@@ -74,6 +74,11 @@ def test_a_threshold_tuned_on_a_fitted_prior_earns_nearly_the_most_in_any_units(
     assert min(shares) >= 0.98
 
 
+def test_a_cost_that_no_effect_repays_selects_nothing():
+    tuned = jp.tune(jp.NormalMixture([1.0], [1.0]), kind="random", cost=10.0, side="above", loss="gain")
+    assert (tuned.threshold, tuned.risk.total) == (np.inf, 0)
+
+
 def test_an_unknown_loss_is_refused():
     with pytest.raises(ValueError, match="'squared' or 'gain'"):
         jp.risk(1.0, jp.NormalMixture([1.0], [1.0]), kind="random", loss="profit")

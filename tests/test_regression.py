@@ -60,10 +60,11 @@ def test_stepwise_matches_quadrature():
     assert_within_error(fit, mean, np.sqrt(np.average((a + rho * b - mean) ** 2, weights=density)))
 
 
-def test_a_student_prior_matches_quadrature():
+@pytest.mark.parametrize("kind", ["random", pytest.param("fixed", marks=pytest.mark.slow)])
+def test_a_student_prior_matches_quadrature(kind):
     problem = 0.6, (4, 2.6), jp.Screen(2)
-    fit = fit_pair(*problem, jp.StudentT(3, 0.7), "random", ess=2000)
-    assert_within_error(fit, *pair_posterior(*problem, stats.t(3, scale=0.7).pdf, "random"))
+    fit = fit_pair(*problem, jp.StudentT(3, 0.7), kind, ess=2000)
+    assert_within_error(fit, *pair_posterior(*problem, stats.t(3, scale=0.7).pdf, kind))
 
 
 def test_unknown_sigma_a_point_mass_and_z_units_match_quadrature():

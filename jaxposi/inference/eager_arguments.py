@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxposi.numerics.precision import as_array
+from jaxposi.numerics.arguments import as_array
 
 
 def without_frame(value: Any) -> Any:

@@ -10,13 +10,9 @@ from jaxposi.inference.kernel.row_priors import map_with_prior
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule, is_usable
 from jaxposi.numerics import normal
+from jaxposi.numerics.arguments import as_array, broadcast_shape
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    broadcast_shape,
-)
+from jaxposi.numerics.precision import Array, array_module
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 

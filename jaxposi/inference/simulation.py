@@ -15,12 +15,8 @@ from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Between, Rule, as_rule, is_usable
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    broadcast_shape,
-    by_precision,
-)
+from jaxposi.numerics.arguments import broadcast_shape
+from jaxposi.numerics.precision import Array, array_module, by_precision
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 from jaxposi.numerics.tail_quantile import truncated_quantile

@@ -8,13 +8,8 @@ import numpy as np
 from jaxposi.inference.eager_arguments import whole_number
 from jaxposi.model.covariates import Categories, as_columns
 from jaxposi.model.rules import Above, is_usable
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    broadcast_shape,
-    standard_promotion,
-)
+from jaxposi.numerics.arguments import as_array, broadcast_shape
+from jaxposi.numerics.precision import Array, array_module, standard_promotion
 
 
 @standard_promotion()

@@ -3,7 +3,8 @@
 import numpy as np
 
 from jaxposi.model.priors import Pieces, Placement, Prior, check_prior, is_finite
-from jaxposi.numerics.precision import Array, array_module, as_array, broadcast_shape, is_known_true
+from jaxposi.numerics.arguments import as_array, broadcast_shape, is_known_true
+from jaxposi.numerics.precision import Array, array_module
 
 
 class Affine(Prior):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxposi.numerics.precision import Array, as_array, is_known_true
+from jaxposi.numerics.arguments import as_array, is_known_true
+from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
 
 # A unit column with less than this left, after the chosen ones are taken out, adds nothing new.

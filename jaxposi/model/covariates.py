@@ -9,7 +9,8 @@ from jaxposi.model.affine import Affine
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.frame_columns import Labels, is_frame, is_missing_cell, named_columns, read_column
 from jaxposi.model.priors import Prior, parameter
-from jaxposi.numerics.precision import Array, broadcast_shape
+from jaxposi.numerics.arguments import broadcast_shape
+from jaxposi.numerics.precision import Array
 from jaxposi.numerics.pytree import Pytree, static
 
 

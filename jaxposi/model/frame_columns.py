@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxposi.numerics.precision import as_array
+from jaxposi.numerics.arguments import as_array
 
 
 class Labels(NamedTuple):

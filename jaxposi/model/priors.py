@@ -8,16 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxposi.numerics.arguments import as_array, is_known_true
 from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.moments import log_total
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    is_known_true,
-    standard_promotion,
-    uses_jax,
-)
+from jaxposi.numerics.precision import Array, array_module, standard_promotion, uses_jax
 from jaxposi.numerics.pytree import Pytree, static
 
 

@@ -6,17 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from jaxposi.numerics import normal
+from jaxposi.numerics.arguments import as_array, as_probability, broadcast_shape, is_known_true
 from jaxposi.numerics.elementary import log
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    as_probability,
-    broadcast_shape,
-    is_known_true,
-    standard_promotion,
-    where,
-)
+from jaxposi.numerics.precision import Array, array_module, standard_promotion, where
 from jaxposi.numerics.pytree import Pytree
 
 

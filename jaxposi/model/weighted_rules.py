@@ -9,16 +9,9 @@ import numpy as np
 
 from jaxposi.model.rules import Interval, Rule
 from jaxposi.numerics import normal
+from jaxposi.numerics.arguments import as_array, is_known_true
 from jaxposi.numerics.moments import log_total
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    by_precision,
-    frozen,
-    is_known_true,
-    standard_promotion,
-)
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, standard_promotion
 from jaxposi.numerics.pytree import static
 
 # `BestOf` finds P by the trapezoid rule, on a range that two coarse passes have trimmed.

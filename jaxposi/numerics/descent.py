@@ -29,7 +29,7 @@ def descend(series: Array, start: Array, lower: Array, upper: Array, optimizer: 
 
     def objective(x: Array) -> Array:
         # The constant term would drown the changes that a line search looks at.
-        varying = series.at[0].set(0)
+        varying = xp.asarray(series).at[0].set(0)
         return (chebyshev.evaluate(varying, x) - chebyshev.evaluate(varying, start)) / scale
 
     def step(state: tuple) -> tuple:

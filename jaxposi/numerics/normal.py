@@ -6,6 +6,7 @@ cancel the exponent against their own by algebra, and need no logarithm.
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,7 @@ _PIVOT = 5.0
 
 @functools.cache
 def _scaled_tail_coefficients(degree: int) -> list[float]:
-    def smooth_part(y: Array) -> Array:
+    def smooth_part(y: Any) -> Any:
         x = _PIVOT * (1 + y) / (1 - y)
         return (x + _PIVOT) * erfcx(x / math.sqrt(2)) / 2
 

@@ -50,7 +50,8 @@ def _as_cells(b: Array, se: Array, *limits: Array, inside: bool) -> tuple[Cells,
     """A cell for each row. A row that cannot be used has a count of zero."""
     xp = array_module(b)
     b, se, *bounds = (value.astype(np.float64) for value in (b, se, *limits))
-    usable, shortfall = is_usable(se, b=b), 0.0
+    usable = is_usable(se, b=b)
+    shortfall: Array = 0.0
     if len(bounds) == 2:
         lower, upper = bounds
         usable &= (lower <= upper) & ~(lower == upper if inside else (lower == -np.inf) & (upper == np.inf))
@@ -164,6 +165,7 @@ class Bins:
         for name, column in (covariates or {}).items():
             levels = self.levels.setdefault(name, {} if isinstance(column, Categories) else None)
             if levels is not None:
+                assert isinstance(column, Categories)
                 codes = np.array([levels.setdefault(level, len(levels)) for level in column.levels], float)
                 if len(levels) > _MOST_LEVELS:
                     raise ValueError(

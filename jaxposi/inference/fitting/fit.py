@@ -16,7 +16,8 @@ from jaxposi.inference.fitting.search import Known
 from jaxposi.model.covariates import Categories, as_columns
 from jaxposi.model.rules import Rule, as_interval_rule
 from jaxposi.model.weighted_rules import BestOf, Steps
-from jaxposi.numerics.precision import Array, as_array, broadcast_shape
+from jaxposi.numerics.arguments import as_array, broadcast_shape
+from jaxposi.numerics.precision import Array
 
 POWERS = {"auto": None, "effect": 0.0, "z": 1.0}
 

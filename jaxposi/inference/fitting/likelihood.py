@@ -13,14 +13,8 @@ from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import as_rule
 from jaxposi.numerics import normal
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    broadcast_shape,
-    by_precision,
-    standard_promotion,
-)
+from jaxposi.numerics.arguments import as_array, broadcast_shape
+from jaxposi.numerics.precision import Array, array_module, by_precision, standard_promotion
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 

@@ -11,16 +11,9 @@ from jaxposi.inference.frequentist.pratt import pratt_interval
 from jaxposi.inference.frequentist.truncated import Truncation
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.rules import TwoSided, as_interval_rule
+from jaxposi.numerics.arguments import as_array, broadcast_shape, is_known_true
 from jaxposi.numerics.normal import far_away
-from jaxposi.numerics.precision import (
-    Array,
-    as_array,
-    broadcast_shape,
-    by_precision,
-    is_known_true,
-    uses_jax,
-    working_dtype,
-)
+from jaxposi.numerics.precision import Array, by_precision, uses_jax, working_dtype
 from jaxposi.numerics.rows.mapping import map_rows
 
 

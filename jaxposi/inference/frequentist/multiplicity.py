@@ -11,12 +11,10 @@ import numpy as np
 
 from jaxposi.inference.eager_arguments import degrees_of_freedom, fraction
 from jaxposi.model.rules import is_usable, threshold_from_p
+from jaxposi.numerics.arguments import as_array, broadcast_shape, is_known_true
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    as_array,
-    broadcast_shape,
-    is_known_true,
     standard_promotion,
     to_working,
     uses_jax,

@@ -48,7 +48,7 @@ def _first_peak(position: Array, threshold: Array, alpha: Array) -> Array:
     It turns back while the shortest region still reaches across the gap.
     """
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(step: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         _, slope = with_slope(lambda mean: _margin(mean, position, True, threshold, alpha))(middle)
         rising = (slope > 0) & (_shortest_region(middle, threshold, alpha)[0] < 0)

@@ -26,15 +26,12 @@ from jaxposi.inference.text_table import text_table
 from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule, is_usable
+from jaxposi.numerics.arguments import as_array, as_probability, broadcast_shape, is_known_true
 from jaxposi.numerics.normal import normal_score
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    as_array,
-    as_probability,
-    broadcast_shape,
     eager_float64,
-    is_known_true,
     standard_promotion,
     suits_numpy,
     to_working,

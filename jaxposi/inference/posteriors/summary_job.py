@@ -32,7 +32,7 @@ class Row(NamedTuple):
     b: Array
     rule: Rule | None  # None for the random kind, whose posterior ignores the selection
     se: Array
-    at: Array = None  # the summary's own argument, if it has one
+    at: Any = None  # the summary's own argument, if it has one
     missed: Array = None  # at an interpolant's nodes, whether to condition on not being selected
 
     def is_usable(self) -> Array:

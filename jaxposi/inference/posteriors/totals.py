@@ -9,16 +9,10 @@ from jax import lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from jaxposi.model.rules import as_rule
+from jaxposi.numerics.arguments import as_array, as_probability, broadcast_shape
 from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.normal import normal_score
-from jaxposi.numerics.precision import (
-    Array,
-    array_module,
-    as_array,
-    as_probability,
-    broadcast_shape,
-    standard_promotion,
-)
+from jaxposi.numerics.precision import Array, array_module, standard_promotion
 from jaxposi.numerics.pytree import Pytree
 
 if TYPE_CHECKING:

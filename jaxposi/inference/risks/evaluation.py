@@ -19,11 +19,11 @@ from jaxposi.model.families import LaplaceMixture, NormalMixture
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, TwoSided
+from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.batches import has_explicit_axes
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    broadcast_shape,
     by_precision,
     call_in_precision,
     frozen,

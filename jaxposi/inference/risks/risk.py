@@ -14,13 +14,11 @@ from jaxposi.inference.risks.terms import Terms, unfloored_exp
 from jaxposi.model.losses import Gain, Loss, SquaredError
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Above, Below, Rule, as_rule
+from jaxposi.numerics.arguments import as_array, broadcast_shape, is_known_true
 from jaxposi.numerics.batches import on_every_device
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    as_array,
-    broadcast_shape,
-    is_known_true,
     standard_promotion,
     suits_numpy,
     to_working,

@@ -6,6 +6,7 @@ microseconds, whichever optimiser takes it.
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -27,17 +28,16 @@ from jaxposi.inference.risks.risk_curve import (
 from jaxposi.inference.risks.terms import floored_log
 from jaxposi.model.priors import Prior, as_se
 from jaxposi.numerics import chebyshev
+from jaxposi.numerics.arguments import as_array, is_known_true
 from jaxposi.numerics.batches import on_every_device
 from jaxposi.numerics.descent import descend
 from jaxposi.numerics.moments import zero_with_slope
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    as_array,
     call_in_precision,
     constant,
     frozen,
-    is_known_true,
     product,
     standard_promotion,
     suits_numpy,
@@ -49,6 +49,8 @@ from jaxposi.numerics.precision import (
 from jaxposi.numerics.pytree import Pytree
 from jaxposi.numerics.roots import find_root
 from jaxposi.numerics.threads import numpy_as_engine
+
+_LOG_NEVER = math.log(1e-15)
 
 
 class Tuning(Pytree):
@@ -144,6 +146,8 @@ def _finish(side: str, is_limited: bool, optimizer: Any, basins: Basins, log_lim
     total, log_false_sign = Curve(*options).total, basins.limits.log_false_sign[0]
     allowed = xp.stack([log_false_sign <= log_limit, True, (totals < np.inf).any()])
     scores = total + constant(np.array([0, 0, least_gain(x)]), x) * abs(total)
+    # Any gain beats none, but not one that takes more rows than any table has.
+    scores = xp.where(xp.stack([False, False, Curve(*inner).log_probability < _LOG_NEVER]), np.inf, scores)
     feasible = allowed[0] | allowed[2]
     choice = xp.where(feasible, xp.where(allowed & (scores == scores), scores, np.inf).argmin(), 1)
     place = (cuts[0] * (1 - x) + cuts[-1] * (1 + x)) / 2

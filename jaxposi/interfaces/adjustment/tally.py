@@ -101,7 +101,9 @@ class Tally:
             )
         if self._has_total:
             total, level = self._total(), self._adjustment.level
-            mean, lower, upper, raw = map(number, (total.mean(), *total.interval(level), self._raw_sum))
+            mean, lower, upper, raw = (
+                number(float(x)) for x in (total.mean(), *total.interval(level), self._raw_sum)
+            )
             lines.append(
                 f"The selected effects{', less the null,' if self._null else ''} add up to {mean} "
                 f"({100 * level:g}% interval {lower} to {upper}); their raw estimates add up to {raw}."

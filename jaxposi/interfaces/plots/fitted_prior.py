@@ -17,7 +17,7 @@ from jaxposi.interfaces.plots import canvas, inputs
 from jaxposi.interfaces.plots.thinning import evenly_ranked
 from jaxposi.model.priors import Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule, is_usable
-from jaxposi.numerics.precision import broadcast_shape
+from jaxposi.numerics.arguments import broadcast_shape
 
 _POINTS, _TYPICAL_ROWS = 400, 128
 # Fewer rows can share a sign by chance.

@@ -12,7 +12,8 @@ from jaxposi.inference.eager_arguments import eager_array
 from jaxposi.inference.posteriors.posterior import Posterior
 from jaxposi.model.priors import Pieces, Prior, as_se, check_prior
 from jaxposi.model.rules import Rule, as_rule
-from jaxposi.numerics.precision import broadcast_shape, eager_float64
+from jaxposi.numerics.arguments import broadcast_shape
+from jaxposi.numerics.precision import eager_float64
 
 
 def on_host(tree: Any, name: str) -> Any:

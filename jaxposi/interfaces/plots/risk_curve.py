@@ -55,7 +55,7 @@ def risk_curve(
     )
     if cost:
         ax.plot(thresholds, curve.probability * float(cost), color=canvas.GREEN, label="Pr(S) × cost")
-    _mark(ax, thresholds, curve, float(best.threshold), best.risk.total, side, max_false_sign_rate)
+    _mark(ax, thresholds, curve, float(best.threshold), float(best.risk.total), side, max_false_sign_rate)
     ax.set_ylim(0, 1.1 * ax.dataLim.y1 or 1)
     unit = " (squared standard errors)" if prior.units == "z" else ""
     return canvas.finish(ax, f"threshold (selects {_SELECTS[side]})", f"risk{unit}")
@@ -81,11 +81,11 @@ def gain_curve(
     ax = canvas.axes_or_new(ax)
     ax.axhline(0, color=canvas.PALE, linewidth=0.8)
     ax.plot(thresholds, -curve.total, color="black", linewidth=2, label="gain")
-    usual = threshold_from_p(0.05 if side == "both" else 0.1) * (-1 if side == "below" else 1)
+    usual = float(threshold_from_p(0.05 if side == "both" else 0.1)) * (-1 if side == "below" else 1)
     ax.axvline(
         usual, color=canvas.RED, linestyle=":", label=f"{'' if side == 'both' else 'one-sided '}p = 0.05"
     )
-    _mark(ax, thresholds, curve, float(best.threshold), -best.risk.total, side, max_false_sign_rate)
+    _mark(ax, thresholds, curve, float(best.threshold), -float(best.risk.total), side, max_false_sign_rate)
     if (peak := -curve.total.min()) > 0:  # the losses of a lax threshold must not flatten the peak
         ax.set_ylim(max(min(-curve.total.max(), 0), -peak) - 0.05 * peak, 1.15 * peak)
     return canvas.finish(ax, f"threshold (selects {_SELECTS[side]})", "expected gain for each estimate")

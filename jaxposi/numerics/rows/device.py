@@ -72,7 +72,7 @@ def _take(leaf: Array, shape: tuple[int, ...], index: Array) -> Array:
         if own_length > 1:
             own, stride = own + index % length * stride, stride * length
         index = index // length
-    return leaf.ravel().at[own].get(mode="promise_in_bounds")
+    return jnp.ravel(leaf).at[own].get(mode="promise_in_bounds")
 
 
 class Tiling(NamedTuple):

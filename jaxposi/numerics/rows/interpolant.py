@@ -31,7 +31,9 @@ class Binning(NamedTuple):
 
     def locate(self, axes: list[Array]) -> tuple[list[Array], list[Array], Array]:
         """Positions in bins, the bins themselves, and whether each row is within range."""
-        positions, bins, within = [], [], True
+        positions: list[Array] = []
+        bins: list[Array] = []
+        within: Array = True
         for index, (axis, count) in enumerate(zip(axes, BINS[len(axes)], strict=True)):
             position = (axis - self.origin[index]) * self.density[index]
             within &= (position >= 0) & (position <= count + 1e-4)

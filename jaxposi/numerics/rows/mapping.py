@@ -7,15 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.batches import mesh_of, one_at_a_time
 from jaxposi.numerics.partials import count_partials, moving
-from jaxposi.numerics.precision import (
-    broadcast_shape,
-    standard_promotion,
-    to_working,
-    uses_jax,
-    working_dtype,
-)
+from jaxposi.numerics.precision import standard_promotion, to_working, uses_jax, working_dtype
 from jaxposi.numerics.rows.device import map_on_device
 from jaxposi.numerics.rows.host import map_on_host
 from jaxposi.numerics.rows.jobs import RowJob

@@ -127,8 +127,8 @@ class _Draft(NamedTuple):
 
     binning: Binning
     cells: _Cells
-    first: Array  # the cells from `first` up to `count` have yet to be fitted
-    count: Array
+    first: Array  # the cells from `first` up to `used` have yet to be fitted
+    used: Array
     sample_bins: Array  # (sample, axes)
     owner: Array  # each sample row's cell among those
     rows_per_sample: Array
@@ -144,13 +144,13 @@ def _enqueue(draft: _Draft, candidates: _Cells, choice: Array) -> _Draft:
     capacity, rows_per_sample = len(draft.cells.branch), draft.rows_per_sample
     tally = jnp.zeros(len(candidates.branch), jnp.int32).at[choice].add(jnp.int32(choice >= 0))
     worth = tally.astype(rows_per_sample.dtype) * rows_per_sample >= 1.5 * draft.points
-    slot = draft.count + jnp.cumsum(worth, dtype=jnp.int32) - 1
+    slot = draft.used + jnp.cumsum(worth, dtype=jnp.int32) - 1
     worth &= slot < capacity
     slot = jnp.where(worth, slot, capacity)
     return draft._replace(
         cells=jax.tree.map(lambda old, new: old.at[slot].set(new, mode="drop"), draft.cells, candidates),
-        first=draft.count,
-        count=draft.count + worth.sum(dtype=jnp.int32),
+        first=draft.used,
+        used=draft.used + worth.sum(dtype=jnp.int32),
         owner=jnp.where((choice >= 0) & worth[choice], slot[choice], 0),
     )
 
@@ -188,7 +188,7 @@ def _refine(draft: _Draft, errors: Array) -> _Draft:
 
 def _finish_interpolant(job: SmoothJob, draft: _Draft, fits: _Fits, shared: Any) -> Interpolant:
     slot = jnp.arange(len(fits.errors))
-    finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.count)
+    finished = (fits.errors.sum(1) <= 1) & (slot > 0) & (slot < draft.used)
     centres, half_widths = _fitted_boxes(job.has_kinks(shared), draft.cells, fits.errors.dtype)
     cell_of_bin = _cell_of_each_bin(draft.cells, finished, job.branches)
     return Interpolant(
@@ -221,15 +221,15 @@ def build_interpolant(
 
         def fit_group(step: Array, fits: _Fits) -> _Fits:
             # The last group is filled up with repeats, which are as quick as the cell they copy.
-            chosen = jnp.minimum(draft.first + step * group + offsets, draft.count - 1)
+            chosen = jnp.minimum(draft.first + step * group + offsets, draft.used - 1)
             return jax.tree.map(lambda old, new: old.at[chosen].set(new), fits, fit(draft, chosen))
 
-        fits = lax.fori_loop(jnp.int32(0), (draft.count - draft.first + group - 1) // group, fit_group, fits)
+        fits = lax.fori_loop(jnp.int32(0), (draft.used - draft.first + group - 1) // group, fit_group, fits)
         return _refine(draft, fits.errors), fits
 
     offsets = jnp.arange(group, dtype=jnp.int32)
     fits = jax.tree.map(
         lambda leaf: jnp.zeros((capacity, *leaf.shape[1:]), leaf.dtype), fit.eval_shape(draft, offsets)
     )
-    draft, fits = lax.while_loop(lambda state: state[0].first < state[0].count, fit_level, (draft, fits))
+    draft, fits = lax.while_loop(lambda state: state[0].first < state[0].used, fit_level, (draft, fits))
     return _finish_interpolant(job, draft, fits, shared)

@@ -20,10 +20,10 @@ from jaxposi.inference.posteriors.bulk.normaliser import (
 from jaxposi.inference.posteriors.bulk.sweep import compiled_sweep, numpy_sweep
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
+from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.precision import (
     Array,
     array_module,
-    broadcast_shape,
     eager_float64,
     is_on_cpu,
     runs_on_numpy,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -110,9 +111,7 @@ def _run_round(
         state = moves.jump_each(random, moves.swap_neighbours(random, state, density), density)
         return moves.hamiltonian_step(random, state, density, step_size)
 
-    def iterate(
-        current: tuple[State, Array], random: RandomNumbers
-    ) -> tuple[tuple[State, Array], tuple[Array, Array]]:
+    def iterate(current: tuple[State, Array], random: RandomNumbers) -> tuple[tuple[State, Array], Any]:
         states, acceptance = jax.vmap(advance, (0, 0, None))(random, *current)
         step_size = current[1] * jnp.exp(learning_rate * (acceptance.mean() - _TARGET_ACCEPTANCE))
         return (states, jnp.clip(step_size, 1e-3, _LONGEST_STEP)), (states.beta, states.log_sigma)

@@ -103,9 +103,9 @@ def _refit(
 def _apply(q: Gaussian, j: Array, update: _Update) -> Gaussian:
     return Gaussian(
         q.mean + update.mean_step * update.row,
-        q.covariance - jnp.outer(update.covariance_step * update.row, update.row),
-        q.shift.at[j].add(update.shift),
-        q.precision.at[j].add(update.precision),
+        q.covariance - (update.covariance_step * update.row)[:, None] * update.row,
+        jnp.asarray(q.shift).at[j].add(update.shift),
+        jnp.asarray(q.precision).at[j].add(update.precision),
         q.log_mass + update.log_mass,
     )
 

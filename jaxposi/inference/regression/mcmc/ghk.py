@@ -46,7 +46,7 @@ def _proposals(event: Constraints, mean: Array, sigma: Array, free_signs: bool) 
         reach = jnp.where(event.inside, 0, ep.UNBOUNDED)
         unsigned = [(event.lower - reach, event.upper + reach)]
     sites = ep.fit_boxes(event, mean, sigma, boxes + unsigned)
-    sets = [(*box, jnp.ones_like(event.inside)) for box in boxes]
+    sets: list[tuple[Array, ...]] = [(*box, jnp.ones_like(event.inside)) for box in boxes]
     if free_signs:
         sites = jax.tree.map(lambda leaf: jnp.concatenate([leaf, leaf[:1]]), sites)
         sets += [(event.lower, event.upper, event.inside)] * 2
@@ -78,7 +78,9 @@ def _log_path_weights(uniforms: Array, proposals: _Proposals) -> Array:
         value = centre + spread * truncated_quantile(uniforms[j], 1 - uniforms[j], lower, upper, within > 0)
         # A proposal that could not have drawn this path has no share in it.
         is_impossible = inside & ~is_own & ((value < first) | (value > last))
-        return innovations.at[:, j].set((value - mean) / own), jnp.where(is_impossible, jnp.inf, log_weights)
+        return jnp.asarray(innovations).at[:, j].set((value - mean) / own), jnp.where(
+            is_impossible, jnp.inf, log_weights
+        )
 
     start = jnp.zeros((count, size, paths)), jnp.broadcast_to(q.log_mass[:, None], (count, paths))
     _, log_weights = lax.fori_loop(0, size, draw, start)
@@ -109,7 +111,11 @@ def _log_cone_weights(uniforms: Array, q: ep.Gaussian, faces: Faces, sigma: Arra
         log_weights -= ep.log_site_mass(centre, variance, *site)
         log_weights -= jnp.sum((shift - precision * rest / 2) * rest, 0)
         value = centre + spread * truncated_quantile(uniforms[j], 1 - uniforms[j], lower, upper, inside)
-        return innovations.at[j].set((value - mean) / own), values.at[j].set(value), log_weights
+        return (
+            jnp.asarray(innovations).at[j].set((value - mean) / own),
+            jnp.asarray(values).at[j].set(value),
+            log_weights,
+        )
 
     start = jnp.zeros_like(uniforms), jnp.zeros_like(uniforms), jnp.full(uniforms.shape[1], q.log_mass)
     return lax.fori_loop(0, len(uniforms), draw, start)[2][None]

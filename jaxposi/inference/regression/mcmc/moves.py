@@ -121,7 +121,7 @@ def jump_each(random: RandomNumbers, state: State, density: Density) -> State:
     if density.event is None:
         variances, loadings = jnp.full_like(variances, sigma**2), jnp.zeros(size)
     else:
-        loadings = density.event.loadings.T
+        loadings = jnp.transpose(density.event.loadings)
 
     def jump(current: Any, inputs: Any) -> Any:
         residual, means, log_selection, slope = current
@@ -152,7 +152,10 @@ def jump_each(random: RandomNumbers, state: State, density: Density) -> State:
     (_, _, log_selection, slope), (beta, label) = lax.scan(
         jump, start, (*inputs, variances, label_uniform, accept, random.jump_normals)
     )
-    beta, label = state.beta.at[updated].set(beta), state.label.at[updated].set(label)
+    beta, label = (
+        jnp.asarray(state.beta).at[updated].set(beta),
+        jnp.asarray(state.label).at[updated].set(label),
+    )
     return State(beta, label, state.log_sigma, log_selection, slope)
 
 
@@ -172,8 +175,8 @@ def swap_neighbours(random: RandomNumbers, state: State, density: Density) -> St
         pair = jnp.stack([j, k])
         sign = jnp.where(density.columns[j] @ density.columns[k] < 0, -1, 1)
         label = state.label.at[pair].set(state.label[pair[::-1]])
-        beta = state.beta.at[pair].set(sign * state.beta[pair[::-1]])
-        beta = density.prior.place(beta, label, density.units(state.log_sigma))
+        exchanged = state.beta.at[pair].set(sign * state.beta[pair[::-1]])
+        beta = density.prior.place(exchanged, label, density.units(state.log_sigma))
         selection = density.log_selection(density.statistic_means(beta), jnp.exp(state.log_sigma))[:2]
         new_density = density.log_unadjusted(beta, label, state.log_sigma) - selection[0]
         swapped = State(beta, label, state.log_sigma, *selection), new_density
@@ -190,14 +193,14 @@ def hamiltonian_step(
 
     scales = (density.prior.scales[state.label] * density.prior_units)[density.block]
     is_free = scales > 0
-    curvature = jnp.outer(is_free, is_free) * density.information + jnp.diag(
+    curvature = (is_free[:, None] & is_free) * density.information + jnp.diag(
         jnp.where(is_free, scales, 1) ** -2
     )
     whitener = solve_triangular(jnp.linalg.cholesky(curvature), jnp.eye(len(scales)), lower=True)
 
     def unwhiten(position: Array) -> tuple[Array, Array]:
         log_sigma = state.log_sigma + density.sigma_spread * position[-1]
-        beta = state.beta.at[density.block].add(position[:-1] @ whitener)
+        beta = jnp.asarray(state.beta).at[density.block].add(position[:-1] @ whitener)
         return density.prior.place(beta, state.label, density.units(log_sigma)), log_sigma
 
     def log_density(position: Array) -> Array:
