@@ -140,6 +140,7 @@ def compilations(caplog):
     return sum("Compiling" in record.message for record in caplog.records)
 
 
+@pytest.mark.slow
 def test_many_calls_are_compiled_at_last_but_not_for_each_length_prior_or_threshold(caplog):
     with jax.log_compiles():
         for length in range(1, 3000, 11):

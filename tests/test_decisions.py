@@ -87,6 +87,7 @@ def test_the_draws_of_a_fitted_prior_widen_a_total_however_it_is_summed(tmp_path
 @pytest.mark.parametrize(
     "draw", [scenarios.rates, lambda random: scenarios.lifts(random, 500), scenarios.published]
 )
+@pytest.mark.slow
 def test_totals_cover_under_the_default_fit(draw):
     covered = []
     for seed in range(50):

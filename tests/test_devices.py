@@ -71,6 +71,7 @@ def test_traced_calls_never_read_a_value_on_the_host():
     assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
 
 
+@pytest.mark.slow
 def test_priors_and_rows_sharded_over_a_mesh_of_one_device():
     mesh = jax.make_mesh((1,), ("priors",), devices=jax.devices()[:1])
     scales = np.array([[0.2, 1], [0.2, 3]], np.float32)

@@ -194,6 +194,7 @@ np.testing.assert_allclose(ours, theirs, atol=5e-3)
 """
 
 
+@pytest.mark.slow
 def test_sharded_rows_are_each_counted_once():
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
     subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)

@@ -175,6 +175,7 @@ def test_many_rows_agree_with_a_few_across_the_jumps(method):
     np.testing.assert_allclose(ends[:, chosen], few, atol=1e-6, rtol=0)
 
 
+@pytest.mark.slow
 def test_slopes_of_many_rows_in_single_precision():
     def ends(z):
         return fq.conditional_interval(z, 3.0, method="shortest")

@@ -64,6 +64,7 @@ def test_a_threshold_per_row(name, coverage):
     assert coverage() > 0.9
 
 
+@pytest.mark.slow
 def test_a_sweep_with_unselected_pairs_under_a_very_wide_prior(coverage):
     compare(
         np.linspace(-8, 8, 701)[:, None],
@@ -79,12 +80,14 @@ def test_a_standard_error_per_row(coverage):
     assert coverage() > 0.9
 
 
+@pytest.mark.slow
 def test_everything_per_row(coverage):
     se, cuts = SE**0.1, 2 + CUTS / 8
     compare((cuts + abs(Z) / 8) * se, cuts, prior_named("sparse"), se)
     assert coverage() > 0.8
 
 
+@pytest.mark.slow
 def test_intervals_and_sign_rates_beside_a_point_mass(coverage):
     prior = jp.NormalMixture([8, *[1] * 7], [0, *np.geomspace(0.2, 5, 7)])
     b, se = np.resize(Z * SE, 2**19), np.resize(SE, 2**19)

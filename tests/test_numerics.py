@@ -60,6 +60,7 @@ def test_huge_exponents_survive_an_optimising_compiler():
     np.testing.assert_array_equal(jax.jit(mean)(z), 2.0)
 
 
+@pytest.mark.slow
 def test_custom_prior_normalises_under_an_optimising_compiler():
     def likelihood(b):
         return jp.log_likelihood(b, jp.CustomPrior(lambda beta: -beta * beta / 2))

@@ -48,8 +48,8 @@ class Design(NamedTuple):
         # In float32 it is Δ² (Δ / 32)⁶ / 6!, or 7e-6.
         z_terms, z_density = by_precision(row.b, (12, 8), (8, 16))
         # A log mass that changes at the rate r costs n terms 2 (r w / 4)ⁿ / n! in a cell of width w. That
-        # is 5e-10, or 7e-7, at r = 5, as is usual for a threshold, and at r = 12 for log se.
-        terms, columns = by_precision(row.b, (10, 4), (6, 8))
+        # is 5e-10, or 7e-7, at r = 5, as is usual for a threshold. Far rows change faster with log se.
+        terms, columns = by_precision(row.b, (10, 6 if by_se else 4), (6, 8))
         # Over a wider block, the other variable's factor could leave the range of float32.
         width = (0.64 if by_se else 1.6) / columns
         if not by_se and not any(map(np.ndim, jax.tree.leaves(row.rule))):
