@@ -1,9 +1,10 @@
 """First and warm calls beside the two baselines.
 
-python -m bench engine [WORD ...]
+python -m bench engine [WORD ...] [--runs N]
 
 Words choose the jobs whose names hold them. Each side of each job runs in a fresh process with nothing
 cached on disk, and gets a new prior on each call. A warm time is the median of at least seven calls.
+Each figure is the median over the runs.
 """
 
 import argparse
@@ -101,6 +102,7 @@ def measure(name, side):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--side", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side is not None:
@@ -110,12 +112,15 @@ def main():
     for name in JOBS:
         if all(word in name for word in options.words):
             command = [sys.executable, "-m", "bench", "engine", name, "--side"]
-            (first, warm), theirs = (json.loads(subprocess.check_output([*command, side])) for side in "01")
-            of_first, of_warm = (
-                f"{first:.2g} | {theirs[0] / first:.2g}",
-                f"{warm * 1e3:.3g} | {theirs[1] / warm:.3g}",
+            runs = [
+                [json.loads(subprocess.check_output([*command, side])) for side in "01"]
+                for _ in range(options.runs)
+            ]
+            ours, theirs = np.swapaxes(runs, 0, 1)
+            (first, warm), ratios = np.median(ours, 0), np.median(theirs / ours, 0)
+            print(
+                f"| {name} | {first:.2g} | {ratios[0]:.2g} | {warm * 1e3:.3g} | {ratios[1]:.3g} |", flush=True
             )
-            print(f"| {name} | {of_first} | {of_warm} |", flush=True)
 
 
 if __name__ == "__main__":

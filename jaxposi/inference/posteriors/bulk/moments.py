@@ -49,7 +49,7 @@ _MOST_ROWS, _MOST_TRACED_ROWS = 2**22, 2**20
 # A sweep shares each row's factor among its rules. With fewer, it saves nothing.
 _FEWEST_RULES = 4
 # A thread takes a tile of rows, and looks them up in strides that stay in its core's cache.
-_TILE, _STRIDE = 2**15, 2**11
+_TILE, _STRIDE = 2**17, 2**13
 
 
 @functools.partial(jax.jit, static_argnums=0)

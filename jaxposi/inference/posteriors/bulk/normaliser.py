@@ -110,7 +110,7 @@ def look_up(design: Design, normaliser: Normaliser, row: Row) -> tuple[Array, Ar
         # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
         nothing = xp.zeros((len(cell), z_terms), z.dtype), xp.zeros_like(z)
         series, centre = lax.cond(normaliser.counts[0, 0] >= 0, in_z, lambda: nothing)
-    *lower, value = series.T.copy() if xp is np else [series[:, power] for power in range(z_terms)]
+    *lower, value = (series[:, power] for power in range(z_terms))
     step, slope, half_bend = offsets[0] / design.density[0], 0.0, 0.0
     for coefficient in reversed(lower):
         value, slope, half_bend = value * step + coefficient, slope * step + value, half_bend * step + slope
