@@ -62,8 +62,15 @@ def with_gradient(function):
     return jax.jit(jax.value_and_grad(lambda *arguments: function(*arguments).sum(), (0, 1, 2)))
 
 
-def tuning():
-    return lambda *prior: tune(NormalMixture(*prior), kind="fixed"), *risks(lambda function: function)[1:]
+def tuning(transform):
+    def best(weights, scales):
+        return tune(NormalMixture(weights, scales), kind="fixed")
+
+    return transform(best), *risks(transform)[1:]
+
+
+def plain(function):
+    return function
 
 
 JOBS = {
@@ -72,7 +79,8 @@ JOBS = {
     "100,000 pairs, 20 components": lambda: pairs(100_000, TWENTY),
     "1 million pairs": lambda: pairs(1_000_000),
     "10,000 rows with their own se × 500 thresholds, 20 components": sweep,
-    "risk at 500 thresholds": lambda: risks(lambda function: function),
+    "risk at 500 thresholds": lambda: risks(plain),
+    "risk at 500 thresholds, under `jit`": lambda: risks(jax.jit),
     "risk at one threshold and its gradient in 41 parameters, under `jit`": lambda: risks(
         with_gradient, np.array([2.0]), TWENTY
     ),
@@ -80,7 +88,8 @@ JOBS = {
         lambda function: jax.jit(jax.vmap(function, (None, None, 0))),
         prior=(TWO[0], TWO[1] * np.linspace(0.5, 1.2, 100)[:, None]),
     ),
-    "`tune`, beside one sweep of 500 thresholds": tuning,
+    "`tune`, beside one sweep of 500 thresholds": lambda: tuning(plain),
+    "`tune` under `jit`, beside that sweep": lambda: tuning(jax.jit),
 }
 
 
