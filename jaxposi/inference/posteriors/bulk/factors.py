@@ -24,8 +24,8 @@ _LOG_ZERO = -1e6
 
 
 def tolerance(like: Array) -> float:
-    """Half of the promised error in a mean or a standard deviation. The nodes use under a tenth."""
-    return by_precision(like, 5e-8, 5e-5)
+    """A quarter of the promised error: an estimate of it can be short by half, and the nodes add theirs."""
+    return by_precision(like, 2.5e-8, 2.5e-5)
 
 
 def least_sum(like: Array) -> float:

@@ -9,14 +9,9 @@ import numpy as np
 from jax import lax
 
 from jaxposi.inference.kernel.tilted import has_closed_form
+from jaxposi.inference.posteriors.bulk.look_up import Design, Normaliser, look_up
 from jaxposi.inference.posteriors.bulk.nodes import can_share
-from jaxposi.inference.posteriors.bulk.normaliser import (
-    Design,
-    Normaliser,
-    compiled_normaliser,
-    look_up,
-    numpy_normaliser,
-)
+from jaxposi.inference.posteriors.bulk.normaliser import compiled_normaliser, numpy_normaliser
 from jaxposi.inference.posteriors.bulk.sweep import compiled_sweep, numpy_sweep
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
@@ -159,13 +154,8 @@ def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tu
     if xp is not np or missing.any():
         missing &= row.is_usable()
     # Rows beyond a sample's range get cells of their own, which need no compiling.
-    if (
-        xp is np
-        and retries
-        and is_looked_up
-        and size > _SAMPLE
-        and len(chosen := np.flatnonzero(missing)) > 1
-    ):
+    may_retry = xp is np and retries and is_looked_up and size > _SAMPLE
+    if may_retry and len(chosen := np.flatnonzero(missing)) > 1:
         rest = _on_shared_nodes(pick_rows(row, shape, chosen), prior, mirrored, retries - 1)
         if rest is not None:
             (mean.flat[chosen], var.flat[chosen]), missing.flat[chosen] = rest

@@ -71,11 +71,10 @@ def _of_rule(scope: Scope) -> tuple[Array, Rough, Array]:
         height = pole_between(every.min(), every.max())[1]
         return every, Rough(every.min() - 3, every.max() + 3, height), np.True_
     # Only between two tails does the adjusted likelihood fall as fast as a bell on both sides.
-    has_gap, (centre, height) = (
-        (scope.selected != rule.inside) & xp.isfinite(bends).all(0),
-        pole_between(*finite),
-    )
-    return every, Rough(centre.min(), centre.max(), xp.where(has_gap, height, 1e9).min()), ~has_gap.all()
+    has_gap = (scope.selected != rule.inside) & xp.isfinite(bends).all(0)
+    centre, height = pole_between(*finite)
+    height = xp.where(has_gap & (height > 0), height, 1e9).min()
+    return every, Rough(centre.min(), centre.max(), height), ~has_gap.all()
 
 
 def _mass_reach(prior: Prior, pieces: Pieces, slope: Array) -> Array:

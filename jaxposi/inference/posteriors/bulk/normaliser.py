@@ -10,112 +10,23 @@ program covers the same ground with blocks of one size.
 """
 
 import math
-from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxposi.inference.posteriors.bulk.factors import least_sum, log_prior, log_rule, scaled, tolerance
+from jaxposi.inference.posteriors.bulk.look_up import Design, Normaliser, is_selected
 from jaxposi.inference.posteriors.bulk.nodes import LARGEST_Z, Scope, is_in_range, shared_nodes
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule
 from jaxposi.numerics import chebyshev
-from jaxposi.numerics.elementary import log
 from jaxposi.numerics.loops import map_first
 from jaxposi.numerics.precision import Array, array_module, by_precision, constant, is_on_cpu, product
 from jaxposi.numerics.rows.host_tiles import aligned_empty
-from jaxposi.numerics.rows.interpolant import take
 from jaxposi.numerics.rows.tiles import select_rows
 
 # NumPy always has this many cells, so the look-up is compiled once. Unused ones are not touched.
 _CAPACITY = 2**15
-
-
-class Design(NamedTuple):
-    """The size of a cell and of its polynomial. Each pair is for z and then the other variable."""
-
-    by_se: bool
-    terms: tuple[int, int]
-    density: tuple[float, float]  # cells to a unit
-    block: tuple[int, int] | None  # cells to a block, if that is fixed
-
-    @classmethod
-    def of(cls, row: Row, by_se: bool) -> "Design":
-        # Mass at Δ from the centre costs the variance Δ² (Δ / 16)¹⁰ / 10!, which is 3e-9 at Δ = 7.
-        # In float32 it is Δ² (Δ / 32)⁶ / 6!, or 7e-6.
-        z_terms, z_density = by_precision(row.b, (12, 8), (8, 16))
-        # A log mass that changes at the rate r costs n terms 2 (r w / 4)ⁿ / n! in a cell of width w. That
-        # is 5e-10, or 7e-7, at r = 5, as is usual for a threshold. Far rows change faster with log se.
-        terms, columns = by_precision(row.b, (10, 6 if by_se else 4), (6, 8))
-        # Over a wider block, the other variable's factor could leave the range of float32.
-        width = (0.64 if by_se else 1.6) / columns
-        if not by_se and not any(map(np.ndim, jax.tree.leaves(row.rule))):
-            terms = columns = 1
-        block = None if array_module(row) is np else (8 * z_density, columns)
-        return cls(by_se, (z_terms, terms), (z_density, 1 / width), block)
-
-    def other_variable(self, row: Row) -> Array:
-        varying = [leaf for leaf in jax.tree.leaves(row.rule) if np.ndim(leaf)]
-        return log(row.se) if self.by_se else varying[0] if varying else np.zeros((), row.b.dtype)
-
-
-class Normaliser(NamedTuple):
-    coefficients: Array  # (cells, other terms, z terms)
-    centres: Array  # (cells,). NaN marks a cell that is not accurate, and the last, which stands for none
-    origins: Array  # (side, axis): where the cells start. The sides are unselected and selected
-    counts: Array  # (side, axis). The selected side's cells follow the other's
-    is_folded: Array  # whether it holds only z ≥ 0, by symmetry
-
-
-def _is_selected(rule: Rule | None, z: Array) -> Array:
-    return array_module(z).ones(z.shape, bool) if rule is None else rule.contains(z)
-
-
-def look_up(design: Design, normaliser: Normaliser, row: Row) -> tuple[Array, Array]:
-    """The means and variances, on NumPy or JAX. Both are NaN for a row that no cell holds."""
-    xp, z, (z_terms, terms) = array_module(normaliser), row.b / row.se, design.terms
-    selected, holds = _is_selected(row.rule, z), row.is_usable()
-    sign = xp.where(normaliser.is_folded & (z < 0), -1.0, 1.0)
-    # Cells are counted in floats, which a CPU vectorises along with the rest.
-    counts, indices, offsets = normaliser.counts.astype(z.dtype), [0, 0], []
-    for axis, value in enumerate([sign * z, design.other_variable(row)][: 1 + (terms > 1)]):
-        origin, count = (
-            xp.where(selected, field[1, axis], field[0, axis]) for field in (normaliser.origins, counts)
-        )
-        position = (value - origin) * design.density[axis]
-        holds = holds & (position >= 0) & (position < count)
-        indices[axis] = xp.floor(position)
-        offsets.append(position - indices[axis] - 0.5)
-    (line, column), columns = indices, count if terms > 1 else 1
-    cell = line * columns + column
-    if design.block:
-        height, width = design.block
-        top, left = xp.floor(line / height) * height, xp.floor(column / width) * width
-        cell = top * columns + left * height + (line - top) * width + (column - left)
-    cell, last = cell + xp.where(selected, counts[0, 0] * counts[0, 1], 0), len(normaliser.centres) - 1
-    cell = xp.where(holds & (cell < last), cell, last).astype(np.int32)
-
-    def in_z() -> tuple[Array, Array]:
-        series = take(normaliser.coefficients[:, -1], cell)
-        for power in range(terms - 2, -1, -1):
-            series = series * (2 * offsets[1][:, None]) + take(normaliser.coefficients[:, power], cell)
-        return series, take(normaliser.centres, cell)
-
-    if xp is np or not is_on_cpu():
-        series, centre = in_z()
-    else:
-        # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
-        nothing = xp.zeros((len(cell), z_terms), z.dtype), xp.zeros_like(z)
-        series, centre = lax.cond(normaliser.counts[0, 0] >= 0, in_z, lambda: nothing)
-    *lower, value = (series[:, power] for power in range(z_terms))
-    step, slope, half_bend = offsets[0] / design.density[0], 0.0, 0.0
-    for coefficient in reversed(lower):
-        value, slope, half_bend = value * step + coefficient, slope * step + value, half_bend * step + slope
-    mean, unit = slope / value, row.se + 0 * centre
-    return sign * (centre + mean) * unit, xp.maximum(2 * half_bend / value - mean * mean, 0) * unit**2
 
 
 def _polynomials(
@@ -155,9 +66,8 @@ def _polynomials(
     is_accurate = (least > least_sum(t)) & (
         zeroth * sd + in_variance / (2 * sd) <= tolerance(t) * xp.maximum(sd, 1)
     )
-    return sums.reshape(len(z), z_terms, -1, terms).transpose(0, 2, 3, 1), xp.where(
-        is_accurate, centre, np.nan
-    )
+    coefficients = sums.reshape(len(z), z_terms, -1, terms).transpose(0, 2, 3, 1)
+    return coefficients, xp.where(is_accurate, centre, np.nan)
 
 
 def _block(
@@ -172,11 +82,9 @@ def _block(
     edges = xp.maximum(edges, edges[0] + by_precision(edges, 1e-10, 1e-6))
     points = chebyshev.points_between(edges[:-1], edges[1:], terms + 1) if terms > 1 else edges[:1, None]
     rule = select_rows(row.rule, lambda _: points.reshape(-1, 1))
-    se = (
-        xp.exp(points.ravel())
-        if design.by_se
-        else xp.reshape(row.se if prior.units == "effect" else 1 + 0 * edges[0], 1)
-    )
+    se = xp.exp(points.ravel()) if design.by_se else xp.ones(1, origin.dtype)
+    if prior.units == "effect" and not design.by_se:
+        se = se * row.se
     scope = Scope(rule, selected, z_edges[np.array([0, -1])], se[np.array([0, -1])])
     nodes = shared_nodes(prior, scope, mirrored)
     if xp is np and not nodes.holds:
@@ -187,28 +95,25 @@ def _block(
     log_mass = log_prior(prior, nodes, se, mirrored) + (of_rule - xp.where(selected, at_zero / 2, at_zero))
     # A cell is used if it has a corner on this side of the rule.
     corners = select_rows(row.rule, lambda _: edges[None, :])
-    is_own = _is_selected(corners, z_edges[:, None] + 0 * edges) == selected
-    is_own = is_own[1:] | is_own[:-1]
+    is_used = is_selected(corners, z_edges[:, None] + 0 * edges) == selected
+    is_used = is_used[1:, 1:] | is_used[1:, :-1] | is_used[:-1, 1:] | is_used[:-1, :-1]
     z, log_mass = (z_edges[1:] + z_edges[:-1]) / 2, log_mass.reshape(*points.shape, -1)
-    coefficients, centres = _polynomials(
-        design, nodes.t, z, log_mass, is_own[:, 1:] | is_own[:, :-1], mirrored
-    )
+    coefficients, centres = _polynomials(design, nodes.t, z, log_mass, is_used, mirrored)
     return coefficients, xp.where(nodes.holds, centres, np.nan)
 
 
 def _extent(design: Design, sample: Row, mirrored: bool, margin: float) -> tuple[Array, Array]:
     """The origins and counts of the cells that hold such rows, and `margin` of their range beyond."""
     xp, z = array_module(sample), sample.b / sample.se
-    selected, axes = _is_selected(sample.rule, z), [abs(z) if mirrored else z, design.other_variable(sample)]
+    selected, axes = is_selected(sample.rule, z), [abs(z) if mirrored else z, design.other_variable(sample)]
     fits = sample.is_usable() & (abs(z) <= LARGEST_Z) & is_in_range(sample.rule) & xp.isfinite(axes[1])
 
     def ends(chosen: Array, values: Array) -> list[Array]:
         values = xp.broadcast_to(values, chosen.shape)
         return [values.min(initial=np.inf, where=chosen), values.max(initial=-np.inf, where=chosen)]
 
-    low, high = xp.asarray(
-        [[ends(side, axis) for axis in axes] for side in (fits & ~selected, fits & selected)]
-    ).transpose(2, 0, 1)
+    by_side = [[ends(side, axis) for axis in axes] for side in (fits & ~selected, fits & selected)]
+    low, high = xp.asarray(by_side).transpose(2, 0, 1)
     if margin:
         # A rule's parameter may not be valid much lower, but round numbers such as zero usually are.
         spare, cell = margin * (high - low), np.array(design.density)
@@ -225,17 +130,16 @@ def numpy_normaliser(design: Design, sample: Row, prior: Prior, mirrored: bool, 
     for side, shape in enumerate(counts.tolist()):
         cells = slice(used, used + math.prod(shape))
         has_room = used < cells.stop < _CAPACITY // (2 - side)
-        if not (
-            block := has_room
-            and _block(design, prior, sample, mirrored, np.bool_(side), origins[side], shape)
-        ):
+        block = (
+            _block(design, prior, sample, mirrored, np.bool_(side), origins[side], shape)
+            if has_room
+            else None
+        )
+        if block is None:
             counts[side] = 0
             continue
-        coefficients[cells].reshape(block[0].shape)[:], centres[cells], used = (
-            block[0],
-            block[1].ravel(),
-            cells.stop,
-        )
+        coefficients[cells].reshape(block[0].shape)[:] = block[0]
+        centres[cells], used = block[1].ravel(), cells.stop
     return Normaliser(coefficients, centres, origins, counts, np.bool_(mirrored))
 
 
