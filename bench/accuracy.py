@@ -10,11 +10,11 @@ import argparse
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jaxposi as jp
 from bench.truth import oracle
+from jaxposi.numerics.precision import to_working
 
 ROWS = 12
 PROMISES = {"float64": 1e-7, "float32": 1e-4}
@@ -38,6 +38,12 @@ def random_rows(rng):
         rng.integers(3, size=ROWS), [rng.uniform(-40, 40, ROWS), near, cuts * rng.uniform(0, 1.5, ROWS)]
     )
     return np.float64(np.float32([z, cuts]))
+
+
+@jax.jit
+def compiled_moments(z, cuts, prior):
+    """A plain call on a CPU would be worked out in float64."""
+    return jp.posterior(z, cuts, prior, kind="fixed").moments()
 
 
 def gauss_hermite_errors():
@@ -67,7 +73,7 @@ def main(arguments=None):
                 [oracle.mean_and_std(x, -cut, cut, prior) for x, cut in zip(z, cuts, strict=True)]
             ).T
             for dtype, found in errors.items():
-                mean, var = np.array(jp.posterior(jnp.asarray(z, dtype), cuts, prior, kind="fixed").moments())
+                mean, var = np.array(compiled_moments(*to_working((z, cuts, prior), np.dtype(dtype))))
                 size = np.maximum(np.maximum(1, truth[1]), abs(truth[0]) * (dtype == "float32"))
                 found.append(abs([mean, var**0.5] - truth) / size)
         print(
