@@ -137,10 +137,12 @@ def call_in_precision(function: Callable[..., Any], *arguments: Any) -> Any:
 def suits_numpy(tree: Any) -> bool:
     """Whether it has JAX arrays, and their values are all at hand on one CPU. NumPy need not compile."""
     arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in arrays):
+    if not arrays or any(isinstance(leaf, jax.core.Tracer) for leaf in arrays):
         return False
-    places = {leaf.sharding for leaf in arrays}
-    return places == {jax.sharding.SingleDeviceSharding(host_device())} and host_device().platform == "cpu"
+    device = host_device()
+    return device.platform == "cpu" and all(
+        leaf.devices() == {device} and jax.typeof(leaf).sharding.mesh.empty for leaf in arrays
+    )
 
 
 def via_numpy(function: Callable[..., Any], *arguments: Any) -> Any:
