@@ -202,6 +202,11 @@ class Between(Rule):
         return self.lower, self.upper
 
 
+def rule_on_side(side: str, cut: Array) -> Rule:
+    """The rule that |z|, z or -z reaches the cut, for the side `"both"`, `"above"` or `"below"`."""
+    return TwoSided(cut) if side == "both" else Above(cut) if side == "above" else Below(-cut)
+
+
 def is_usable(se: Array, rule: Rule | None = None, b: Array = 0.0) -> Array:
     """Whether a row has a positive and finite se, a valid rule and a finite b. Any other row gives NaN."""
     usable = (se > 0) & (se < np.inf) & (abs(b) < np.inf)

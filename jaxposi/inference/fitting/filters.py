@@ -15,7 +15,7 @@ from scipy.special import erf, log_ndtr, ndtr, ndtri
 
 from jaxposi.arrays import Floats
 from jaxposi.inference.fitting.cells import Cells
-from jaxposi.model.rules import Above, Below, Rule, TwoSided
+from jaxposi.model.rules import Rule, rule_on_side
 from jaxposi.model.weighted_rules import BestOf, Steps
 from jaxposi.numerics.precision import Array, array_module
 
@@ -25,11 +25,6 @@ _RIVAL_NODES = 7
 
 StepFunction = tuple[Sequence[Floats | float] | Floats, Sequence[float] | Floats]
 """Increasing cuts on z, and one more weight than cuts. A cut is a number, or has one for each cell."""
-
-
-def rule_on_side(side: str, cut: Array) -> Rule:
-    """The rule that |z|, z or -z reaches the cut, for the side `"both"`, `"above"` or `"below"`."""
-    return TwoSided(cut) if side == "both" else Above(cut) if side == "above" else Below(-cut)
 
 
 @dataclasses.dataclass(frozen=True)

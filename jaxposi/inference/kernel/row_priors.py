@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.model.priors import Prior
@@ -14,16 +13,10 @@ from jaxposi.numerics.rows.mapping import map_rows
 
 
 class PriorJob(SmoothJob):
-    """A job whose shared parameter is a prior. By default it is smooth in the log of its rows' `se`."""
+    """A job whose shared parameter is a prior."""
 
     def accepts(self, shared: Prior) -> Array:
         return shared.is_valid()
-
-    def to_chart(self, rows: Any) -> tuple[Array, Any]:
-        return 0, rows._replace(se=jnp.log(rows.se))
-
-    def from_chart(self, branch: Array, coordinates: Any) -> Any:
-        return coordinates._replace(se=jnp.exp(coordinates.se))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -190,3 +190,9 @@ class RiskJob(PriorJob):
             if_selected=allowed * jnp.abs(values.if_selected),
             log_false_sign=10 * of_logs.log_false_sign,
         )
+
+    def to_chart(self, rows: Setting) -> tuple[Array, Setting]:
+        return 0, rows._replace(se=jnp.log(rows.se))
+
+    def from_chart(self, branch: Array, coordinates: Setting) -> Setting:
+        return coordinates._replace(se=jnp.exp(coordinates.se))

@@ -18,7 +18,7 @@ from jaxposi.inference.risks.terms import Tails, Terms, floored_log
 from jaxposi.model.families import LaplaceMixture, NormalMixture
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Rule, TwoSided
+from jaxposi.model.rules import Rule, TwoSided, is_usable
 from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.batches import has_explicit_axes
 from jaxposi.numerics.precision import (
@@ -31,6 +31,7 @@ from jaxposi.numerics.precision import (
     standard_promotion,
     to_working,
 )
+from jaxposi.numerics.rows.host_tiles import pick_rows
 from jaxposi.numerics.rows.sharding import find_layout
 from jaxposi.numerics.threads import numpy_as_engine
 
@@ -66,10 +67,10 @@ def _sweep(
     is_adjusted: bool, tails: Tails, bounds: list[Array], prior: Prior, se: Array, loss: Loss
 ) -> tuple[Terms, Array]:
     """The terms at one standard error, where only the first tail's bound varies; and which are accurate."""
-    xp, is_usable = array_module(se), (se > 0) & (se < np.inf)
+    xp, usable = array_module(se), is_usable(se)
     cuts, other = bounds[0], bounds[-1] if tails.is_centred or len(bounds) == 1 else bounds[1][:1]
-    is_bad = ~(is_usable & prior.is_valid() & (cuts >= (-other if len(bounds) == 2 else -np.inf)))
-    mixture = Mixture.of(prior, xp.where(is_usable, se, 1))
+    is_bad = ~(usable & prior.is_valid() & (cuts >= (-other if len(bounds) == 2 else -np.inf)))
+    mixture = Mixture.of(prior, xp.where(usable, se, 1))
     cuts, other, is_empty = _within_reach(mixture, cuts, other)
     evaluate = functools.partial(_at_cuts, is_adjusted, tails)
     sweep, cuts = (
@@ -194,12 +195,8 @@ def risk_terms(is_adjusted: bool, setting: Setting, prior: Prior) -> Terms:
         else:
             return map_with_prior(job, setting, prior)
     if not is_served.all():
-        rest, own = jax.tree.map(
-            lambda leaf: (
-                np.broadcast_to(leaf, is_served.shape)[~is_served] if leaf.size > 1 else leaf.reshape(())
-            ),
-            (setting, prior.row_parameters()),
-        )
+        chosen, shape = np.flatnonzero(~is_served), is_served.shape or (1,)
+        rest, own = pick_rows((setting, prior.row_parameters()), shape, chosen)
         for field, exact in zip(
             terms, map_with_prior(job, rest, prior.with_row_parameters(*own)), strict=True
         ):

@@ -7,6 +7,7 @@ import numpy as np
 from jaxposi.model.families import LaplaceMixture
 from jaxposi.model.priors import Prior
 from jaxposi.numerics import normal
+from jaxposi.numerics.conjugate import conjugate_parts
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, product
 
 # Past this many standard deviations into a normal's tail, the moments of the tail come from Laplace's
@@ -94,14 +95,13 @@ class Mixture(NamedTuple):
 
 def _normal_pieces(mixture: Mixture, z: Array, with_signs: bool) -> tuple[Array, ...]:
     """For each piece: √2π times the density of z, in two parts; t's mean and variance; Pr(false sign)."""
-    xp, precision, residual = array_module(z), 1 / (1 + mixture.scale**2), z - mixture.loc
-    kept, wrong = mixture.scale**2 * precision, None
-    means = mixture.loc + kept * residual
+    xp, wrong = array_module(z), None
+    exponent, factor, means, variances = conjugate_parts(z, 1.0, mixture.loc, mixture.scale)
     if with_signs:
         outward, is_point = xp.where(z < 0, -means, means), mixture.scale == 0
         wrong = normal.tail(outward * (mixture.spread / xp.where(is_point, 1, mixture.scale)))
         wrong = xp.where(is_point, (outward <= 0).astype(z.dtype), wrong)
-    return residual * residual * (precision / -2), xp.sqrt(precision), means, kept, wrong
+    return exponent, factor, means, variances, wrong
 
 
 def _laplace_pieces(mixture: Mixture, z: Array, with_signs: bool) -> tuple[Array, ...]:

@@ -13,7 +13,7 @@ from jaxposi.inference.risks.evaluation import MOST_ON_EVERY_DEVICE, risk_terms
 from jaxposi.inference.risks.terms import Terms, unfloored_exp
 from jaxposi.model.losses import Gain, Loss, SquaredError
 from jaxposi.model.priors import Prior, as_se, check_prior
-from jaxposi.model.rules import Above, Below, Rule, as_rule
+from jaxposi.model.rules import Above, Below, Rule, as_rule, is_usable
 from jaxposi.numerics.arguments import as_array, broadcast_shape, is_known_true
 from jaxposi.numerics.batches import on_every_device
 from jaxposi.numerics.precision import (
@@ -57,7 +57,7 @@ def loss_unit(prior: Prior, se: Array, loss: Loss) -> Array:
     """What a loss of 1 on the z scale is in the prior's units."""
     xp = array_module(se)
     return (
-        xp.where((se > 0) & (se < np.inf), se, 1) ** loss.degree
+        xp.where(is_usable(se), se, 1) ** loss.degree
         if prior.units == "effect" or loss.is_always_on_effects
         else xp.ones_like(se)
     )
@@ -154,8 +154,10 @@ def risk(
         terms, unit = risk_terms(kind == "fixed", setting, prior), loss_unit(prior, setting.se, setting.loss)
         return (_assemble_compiled if uses_jax(terms) else assemble)(terms, unit, cost)
 
-    if not uses_jax(inputs) or suits_numpy(inputs):
-        return (via_numpy(run, *inputs) if uses_jax(inputs) else run(*inputs))._replace(_rule=rule)
+    if not uses_jax(inputs):
+        return run(*inputs)._replace(_rule=rule)
+    if suits_numpy(inputs):
+        return via_numpy(run, *inputs)._replace(_rule=rule)
     dtype = working_dtype(inputs)
     inputs = to_working((Setting(rule, jnp.asarray(se, dtype), chosen), *inputs[1:]), dtype)
     is_small = math.prod(shape) <= MOST_ON_EVERY_DEVICE and find_layout(inputs[:2]) is None

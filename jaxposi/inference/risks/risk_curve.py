@@ -1,7 +1,6 @@
 """The risk as a function of the threshold, pooled over se, and the sweeps that find its best stretch."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from jaxposi.inference.risks.risk import Risk, assemble, loss_unit
 from jaxposi.inference.risks.terms import floored_log, unfloored_exp
 from jaxposi.model.losses import Loss
 from jaxposi.model.priors import Prior
-from jaxposi.model.rules import Above, Below, Rule, TwoSided
+from jaxposi.model.rules import is_usable, rule_on_side
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.batches import one_at_a_time
 from jaxposi.numerics.empirical import gauss_rule
@@ -32,12 +31,6 @@ from jaxposi.numerics.precision import (
 )
 from jaxposi.numerics.threads import numpy_as_engine
 
-# For each side, the rule at a given strictness: the higher, the less is selected.
-RULES: dict[str, Callable[[Array], Rule]] = {
-    "both": TwoSided,
-    "above": Above,
-    "below": lambda cut: Below(-cut),
-}
 SE_NODES = 24
 # Later sweeps look closely at this many of the first one's local minima, with this many points each.
 _BASINS, _POINTS = 5, 16
@@ -90,7 +83,7 @@ def least_gain(like: Array) -> float:
 
 
 def _gauss_rule_in_logs(se: Array) -> tuple[Array, Array]:
-    xp, usable = array_module(se), (se > 0) & (se < np.inf)
+    xp, usable = array_module(se), is_usable(se)
     nodes, weights = gauss_rule(xp.log(xp.where(usable, se, 1)), usable, SE_NODES)
     return xp.exp(nodes), weights
 
@@ -102,13 +95,17 @@ def representative_errors(se: Array) -> tuple[Array, Array]:
     """A few standard errors, and weights that reproduce a mean over all the usable ones."""
     if se.size > SE_NODES:
         return (_compiled_gauss_rule if uses_jax(se) else _gauss_rule_in_logs)(se)
-    xp, usable = array_module(se), ((se > 0) & (se < np.inf)).ravel()
+    xp, usable = array_module(se), is_usable(se).ravel()
     return xp.where(usable, se.ravel(), 1), usable.astype(se.dtype) / usable.sum().astype(se.dtype)
 
 
 def curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Curve:
     """The curve at these degrees of strictness."""
-    xp, weights, rule = array_module((problem, cuts)), problem.weights[None], RULES[side](cuts[:, None])
+    xp, weights, rule = (
+        array_module((problem, cuts)),
+        problem.weights[None],
+        rule_on_side(side, cuts[:, None]),
+    )
     terms = risk_terms(is_adjusted, Setting(rule, problem.se[None], problem.loss), problem.prior)
     each = assemble(terms, loss_unit(problem.prior, problem.se[None], problem.loss), problem.cost)
 

@@ -16,7 +16,6 @@ import numpy as np
 from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risks.risk import Risk, as_cost, as_loss
 from jaxposi.inference.risks.risk_curve import (
-    RULES,
     Basins,
     Curve,
     Problem,
@@ -27,6 +26,7 @@ from jaxposi.inference.risks.risk_curve import (
 )
 from jaxposi.inference.risks.terms import floored_log
 from jaxposi.model.priors import Prior, as_se
+from jaxposi.model.rules import is_usable
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.arguments import as_array, is_known_true
 from jaxposi.numerics.batches import on_every_device
@@ -221,7 +221,7 @@ def tune(
         2.6815
     """
     limit = as_array(1.0 if max_false_sign_rate is None else max_false_sign_rate, "max_false_sign_rate")
-    if not isinstance(side, str) or side not in RULES:
+    if not isinstance(side, str) or side not in ("both", "above", "below"):
         raise ValueError(f"side must be 'both', 'above' or 'below', not {side!r}")
     chosen, se, cost = as_loss(prior, kind, estimator, loss, side), as_se(se, prior), as_cost(cost)
     for name, value in (("cost", cost), ("max_false_sign_rate", limit)):
@@ -229,7 +229,7 @@ def tune(
             raise ValueError(f"{name} must be one number; use jax.vmap to tune for many")
     if is_known_true(~((limit >= 0) & (limit <= 1))):
         raise ValueError("max_false_sign_rate must lie between 0 and 1")
-    if is_known_true(~((se > 0) & (se < np.inf)).any()):
+    if is_known_true(~is_usable(se).any()):
         raise ValueError("se must hold at least one finite, positive standard error")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(f"optimizer must be an optax optimiser such as optax.adam(0.1), not {optimizer!r}")

@@ -7,10 +7,9 @@ import numpy as np
 
 from jaxposi.arrays import Bools, Floats
 from jaxposi.inference.fitting import descriptions
-from jaxposi.inference.fitting.filters import rule_on_side
 from jaxposi.inference.frequentist.multiplicity import bh
 from jaxposi.interfaces.adjustment.rows import Rows
-from jaxposi.model.rules import Rule, threshold_from_p
+from jaxposi.model.rules import Rule, rule_on_side, threshold_from_p
 
 
 @dataclasses.dataclass(frozen=True)
