@@ -2,11 +2,15 @@
 
 import gc
 import math
+import os
 
 import jax
 import pytest
 
 from jaxposi.numerics.rows import host
+
+# On a GPU, the first worker would otherwise take most of the memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -12,6 +12,7 @@ from scipy import stats
 import jaxposi as jp
 from jaxposi.numerics.rows import host
 
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_enable_x64", True)
 PRIOR = jp.NormalMixture([0.9, 0.1], [0.2, 2.0])
 RNG = np.random.default_rng(0)

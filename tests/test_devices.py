@@ -1,5 +1,6 @@
 """Several devices, several processes, and what can be checked of a GPU without one."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -57,6 +58,21 @@ def test_programs_lower_for_cuda_with_exact_products_and_no_callbacks(call, monk
     assert products
     assert all("HIGHEST" in line for line in products)
     assert "callback" not in text
+
+
+def test_small_numpy_calls_start_no_backend():
+    """A GPU's takes seconds and most of its memory. Here, starting one fails."""
+    program = """
+import numpy as np, pandas as pd, jaxposi as jp
+b, se = np.random.default_rng(0).normal(0, 2, 6000), np.linspace(0.5, 1.5, 6000)
+prior = jp.fit(b, se)
+for kind in ("random", "fixed"):
+    jp.posterior(b, 2.0, prior, se, kind=kind).moments()
+    jp.posterior(b[:20], 2.0, prior, se[:20], kind=kind).to_frame()
+    jp.tune(prior, 1.0, kind=kind, cost=0.1)
+jp.adjust(pd.DataFrame({"beta": b, "se": se}))
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"JAX_PLATFORMS": "none"}, check=True)
 
 
 def test_traced_calls_never_read_a_value_on_the_host():

@@ -35,13 +35,11 @@ def array_module(tree: Any) -> Any:
     return jnp if uses_jax(tree) else np
 
 
-def runs_on_numpy(tree: Any) -> bool:
-    """Whether NumPy may do the work itself, with nothing to compile: no accelerator is waiting for it."""
-    return not uses_jax(tree) and host_device().platform == "cpu"
-
-
 def host_device() -> Any:
-    """The device for NumPy input: the default one, or the CPU if that has no float64."""
+    """The device for compiled work on NumPy input: the default one, or the CPU if that has no float64.
+
+    Work that NumPy does itself must not ask: starting a GPU's backend takes seconds and most of its memory.
+    """
     chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         chosen = jax.local_devices(backend=chosen)[0]
@@ -98,10 +96,7 @@ def by_precision(like: Array, double: Any, single: Any) -> Any:
 
 @contextlib.contextmanager
 def eager_float64(device: Any = None) -> Iterator[None]:
-    """Run JAX in float64, at once and on one device, even in the middle of the caller's own trace or mesh.
-
-    JAX keeps its settings for each thread. So a worker thread is to be given its caller's `host_device`.
-    """
+    """Run JAX in float64, at once and on one device, even in the middle of the caller's own trace or mesh."""
     with (
         jax.core.eval_context(),
         jax.set_mesh(None),
@@ -110,6 +105,11 @@ def eager_float64(device: Any = None) -> Iterator[None]:
         standard_promotion(),
     ):
         yield
+
+
+def for_any_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under `eager_float64` on this thread's device. JAX keeps its settings for each thread."""
+    return eager_float64(host_device())(function)
 
 
 def to_working(tree: Any, dtype: np.dtype) -> Any:

@@ -109,7 +109,9 @@ class Tilted(NamedTuple):
         is_log_concave = self.prior.family.smoothness == "quadratic" and not isinstance(self.tilt, RuleTilt)
         # The trapezoid rule saves nodes but lengthens the program, which pays only in a CPU's large batches.
         at_once = self.se.size * (1 if uses_jax(self.se) else self.prior.piece_count())
-        if not (is_log_concave and is_on_cpu() and at_once > _MOST_ON_PANELS_ALONE):
+        if not (
+            is_log_concave and at_once > _MOST_ON_PANELS_ALONE and (not uses_jax(self.se) or is_on_cpu())
+        ):
             return Grid(nodes)
         has_no_ends = isinstance(self.prior.family, NormalMixture | Flat) and not is_cut
         return RayThenGrid(nodes, is_folded=has_no_ends and isinstance(self.tilt, Likelihood))

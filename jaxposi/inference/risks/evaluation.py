@@ -27,9 +27,9 @@ from jaxposi.numerics.precision import (
     by_precision,
     call_in_precision,
     frozen,
-    runs_on_numpy,
     standard_promotion,
     to_working,
+    uses_jax,
 )
 from jaxposi.numerics.rows.host_tiles import pick_rows
 from jaxposi.numerics.rows.sharding import find_layout
@@ -179,7 +179,7 @@ def _interpolated_rows(job: RiskJob, setting: Setting, prior: Prior) -> tuple[Te
 def risk_terms(is_adjusted: bool, setting: Setting, prior: Prior) -> Terms:
     """The risk's terms, in the shape that the rule, `se` and the prior's row parameters broadcast to."""
     inputs, job = (setting, prior), RiskJob(is_adjusted)
-    on_numpy = runs_on_numpy(inputs)
+    on_numpy = not uses_jax(inputs)
     tails = _plan(is_adjusted, setting, prior, on_numpy)
     if not on_numpy:
         if tails is None:

@@ -25,7 +25,6 @@ from jaxposi.numerics.precision import (
     call_in_precision,
     constant,
     frozen,
-    runs_on_numpy,
     standard_promotion,
     uses_jax,
 )
@@ -222,7 +221,7 @@ _compiled_search = jax.jit(_differentiable_search, static_argnums=(0, 1))
 
 def find_basins(is_adjusted: bool, side: str, problem: Problem) -> Basins:
     """Stretches so short that polynomials are exact on them. One holds the least allowed total."""
-    if not runs_on_numpy(problem):
+    if uses_jax(problem):
         return call_in_precision(functools.partial(_compiled_search, is_adjusted, side), problem)
     with numpy_as_engine():
         return _search(is_adjusted, side, problem)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxposi.numerics.compiler import quick_to_compile
-from jaxposi.numerics.precision import eager_float64, host_device, to_working
+from jaxposi.numerics.precision import eager_float64, for_any_thread, is_on_cpu, to_working
 from jaxposi.numerics.pytree import calls_jax
 from jaxposi.numerics.rows import tiles
 from jaxposi.numerics.rows.host_tiles import fill_by_tiles, misalignment, pick_rows, read_tile
@@ -35,6 +35,7 @@ _from_interpolant = jax.jit(tiles.run_from_interpolant, static_argnums=(0, 1))
 def _map_direct(
     job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], tile: int, program: Any = _direct
 ) -> Any:
+    @for_any_thread
     def run(start: int, stop: int) -> Any:
         return program(
             job, jax.tree.map(lambda leaf: read_tile(leaf, shape, start, stop, tile), rows), shared, tile
@@ -43,14 +44,14 @@ def _map_direct(
     return fill_by_tiles(run, math.prod(shape), tile)
 
 
-def _map_on_numpy(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], tile: int) -> Any:
+def _map_on_numpy(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
     def run(start: int, stop: int) -> Any:
         size = stop - start
         with numpy_as_engine():
             part = jax.tree.map(lambda leaf: read_tile(leaf, shape, start, stop, size), rows)
             return run_direct(job, part, shared, size)
 
-    return fill_by_tiles(run, math.prod(shape), tile)
+    return fill_by_tiles(run, math.prod(shape), tiles.cpu_batch_size(job, shared))
 
 
 def _map_interpolated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...], plan: tiles.Plan) -> Any:
@@ -59,16 +60,14 @@ def _map_interpolated(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...
     plan = plan._replace(stride=plan.stride // 4)
     sample = to_working(pick_rows(rows, shape, tiles.sample_rows(plan, size)), np.dtype(float))
 
-    def compile_direct(device: Any) -> None:
-        with eager_float64(device):
-            _map_direct(job, jax.tree.map(lambda _: np.array(np.nan), rows), shared, (), plan.batch)
-
+    blank = jax.tree.map(lambda _: np.array(np.nan), rows)
     with ThreadPoolExecutor(1) as aside:
         # A first call then compiles the program for the missing rows while it compiles the interpolant's.
-        aside.submit(compile_direct, host_device())
+        aside.submit(for_any_thread(_map_direct), job, blank, shared, (), plan.batch)
         interpolant = _prepare_interpolant(job, plan, sample, shared, np.float64(size))
         shared = jax.device_put(shared)
 
+    @for_any_thread
     def run(start: int, stop: int) -> Any:
         def read(leaf: np.ndarray) -> Any:
             return (
@@ -110,22 +109,22 @@ def _is_worth_compiling(job: RowJob, rows: Any, shared: Any, size: int) -> bool:
     """
     kind = job, jax.tree.structure((rows, shared))
     _uncompiled_work[kind] += (size + _ROWS_IN_A_CALL) * max(job.work(rows, shared), _LEAST_WORK)
-    return _uncompiled_work[kind] > job.program_length * _WORK_OF_COMPILING or host_device().platform != "cpu"
+    return _uncompiled_work[kind] > job.program_length * _WORK_OF_COMPILING
 
 
-@eager_float64()
 def _map_rows(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:
-    size, batch = math.prod(shape), tiles.batch_size(job, shared)
-    few, is_few = max(1, batch // 64), size <= batch // 8
-    if not _is_worth_compiling(job, rows, shared, size):
-        if not (job.calls_jax or calls_jax((rows, shared))):
-            return _map_on_numpy(job, rows, shared, shape, batch)
-        if is_few:
-            return _map_direct(job, rows, shared, shape, few, _direct_unoptimised)
-    plan = tiles.make_plan(job, rows, shared, size)
-    if plan.sample:
-        return _map_interpolated(job, rows, shared, shape, plan)
-    return _map_direct(job, rows, shared, shape, few if is_few else batch)
+    size = math.prod(shape)
+    is_worth_compiling = _is_worth_compiling(job, rows, shared, size)
+    if not (is_worth_compiling or job.calls_jax or calls_jax((rows, shared))):
+        return _map_on_numpy(job, rows, shared, shape)
+    with eager_float64():
+        plan = tiles.make_plan(job, rows, shared, size)
+        if plan.sample:
+            return _map_interpolated(job, rows, shared, shape, plan)
+        if size > plan.batch // 8:
+            return _map_direct(job, rows, shared, shape, plan.batch)
+        program = _direct if is_worth_compiling or not is_on_cpu() else _direct_unoptimised
+        return _map_direct(job, rows, shared, shape, max(1, plan.batch // 64), program)
 
 
 def map_on_host(job: RowJob, rows: Any, shared: Any, shape: tuple[int, ...]) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxposi.numerics.precision import eager_float64, host_device
 from jaxposi.numerics.threads import in_threads
 
 
@@ -65,13 +64,12 @@ def pick_rows(rows: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
 
 def fill_by_tiles(run: Callable[[int, int], Any], size: int, tile: int, overlap: int = 0) -> Any:
     """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap."""
-    results, allocating, device = None, threading.Lock(), host_device()
+    results, allocating = None, threading.Lock()
 
     def store(start: int) -> None:
         nonlocal results
         stop = min(start + tile, size)
-        with eager_float64(device):
-            values = jax.tree.map(np.asarray, run(start, stop))
+        values = jax.tree.map(np.asarray, run(start, stop))
         with allocating:
             if results is None:
                 results = jax.tree.map(lambda leaf: np.empty((*leaf.shape[:-1], size), leaf.dtype), values)

@@ -42,12 +42,12 @@ def _scale() -> int:
     return 1 if is_on_cpu() else 256
 
 
-def batch_size(job: RowJob, shared: Any) -> int:
-    return _power_of_two(_scale() * 2**15 / job.fanout(shared))
+def cpu_batch_size(job: RowJob, shared: Any) -> int:
+    return _power_of_two(2**15 / job.fanout(shared))
 
 
 def make_plan(job: RowJob, rows: Any, shared: Any, size: int) -> Plan:
-    scale, batch, work = _scale(), batch_size(job, shared), job.work(rows, shared)
+    scale, batch, work = _scale(), _scale() * cpu_batch_size(job, shared), job.work(rows, shared)
     worth = scale * _WORTH_INTERPOLATING
     if size * work >= worth and isinstance(job, SmoothJob) and job.is_interpolated():
         leaves, structure = jax.tree.flatten(rows)

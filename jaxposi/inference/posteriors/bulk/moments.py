@@ -20,8 +20,8 @@ from jaxposi.numerics.precision import (
     Array,
     array_module,
     eager_float64,
+    for_any_thread,
     is_on_cpu,
-    runs_on_numpy,
     to_working,
     uses_jax,
 )
@@ -82,7 +82,7 @@ def _look_up_in_tiles(design: Design, normaliser: Normaliser, row: Row, shape: t
         normaliser = jax.device_put(normaliser)
     # After the first, tiles start where JAX can read the estimates in place.
     return fill_by_tiles(
-        lambda start, stop: _look_up_compiled(design, normaliser, read(start, stop, _TILE)),
+        for_any_thread(lambda start, stop: _look_up_compiled(design, normaliser, read(start, stop, _TILE))),
         size,
         _TILE,
         overlap=misalignment(row.b),
@@ -143,7 +143,7 @@ def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tu
     by_se, size = row.se.size > 1 and prior.units == "effect", math.prod(shape)
     if not (is_looked_up := by_se + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1):
         found = _by_sweep(row, prior, shape, mirrored)
-    elif not is_on_cpu() or size <= (_MOST_ROWS if xp is np else _MOST_TRACED_ROWS):
+    elif size <= (_MOST_ROWS if xp is np else _MOST_TRACED_ROWS) or not is_on_cpu():
         found = _by_look_up(row, prior, shape, by_se, mirrored)
     else:
         found = None
@@ -171,7 +171,7 @@ def moments_on_shared_nodes(
         suits = can_share(prior, with_tails=is_adjusted) and (row.rule is None or row.rule.is_interval)
         fewest = _FEWEST_TRACED_ROWS if is_on_cpu() else FEWEST_ROWS
     else:
-        suits, fewest = can_share(prior) and runs_on_numpy((row, prior)), FEWEST_ROWS
+        suits, fewest = can_share(prior), FEWEST_ROWS
     if not suits or math.prod(broadcast_shape(row=row)) < fewest or has_closed_form(prior, is_adjusted, None):
         return None
     with numpy_as_engine():
