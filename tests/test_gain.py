@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 import jaxposi as jp
 from bench.truth import scenarios
+from jaxposi.inference.risks import evaluation
 
 CUTS = np.array([-1.0, 0.0, 0.7, 2.5])
 
@@ -26,6 +27,16 @@ def test_the_gain_under_a_normal_prior_is_in_the_effects_units(units):
         found = jp.risk(rule, prior, 0.5, kind="random", cost=0.3, loss="gain")
         np.testing.assert_allclose(-found.total, expected, atol=1e-8)
     assert found.to_frame()["threshold"].tolist() == CUTS[1:].tolist()
+
+
+@pytest.mark.parametrize("family", [jp.NormalMixture, jp.LaplaceMixture])
+def test_a_gain_that_cancels_needs_no_nodes_of_its_own(family, monkeypatch):
+    """Under the fixed kind the selected effects have the prior's law, here with a mean of zero."""
+    monkeypatch.delattr(evaluation, "map_with_prior")
+    found = jp.risk(
+        jp.Above(np.linspace(-8, 8, 500)), family([0.9, 0.1], [0.2, 2]), kind="fixed", loss="gain"
+    )
+    np.testing.assert_allclose(found.estimation_error, 0, atol=1e-9)
 
 
 def test_the_fixed_kind_weighs_the_selected_by_its_own_joint_density():

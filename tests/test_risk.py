@@ -9,7 +9,7 @@ from references import prior_named, read
 from scipy import integrate, stats
 
 import jaxposi as jp
-from jaxposi.inference.risks import evaluation
+from jaxposi.inference.risks import evaluation, risk_curve
 from jaxposi.inference.risks.by_row import RiskJob, Setting
 from jaxposi.inference.risks.tuning import pooled_risk
 from jaxposi.model.losses import SquaredError
@@ -169,6 +169,16 @@ def test_tuning_finds_the_global_minimum():
         assert tuned.risk.total <= min(jp.risk(cut, prior, **options).total for cut in cuts) * (1 + 1e-8)
         there = jp.risk(tuned.threshold, prior, **options)
         np.testing.assert_allclose(jax.tree.leaves(tuned.risk), jax.tree.leaves(there), rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("offset", [-1e-2, -3e-5, 0, 3e-5, 1e-2])
+def test_tuning_finds_a_minimum_where_two_stretches_of_its_scan_meet(offset, monkeypatch):
+    scans, scan = [], risk_curve._scan_grid
+    monkeypatch.setattr(risk_curve, "_scan_grid", lambda *each: scans.append(scan(*each)) or scans[-1])
+    jp.tune(jp.NormalMixture([1], [1]), kind="random", cost=1.0)
+    best = scans[0][1, 0] + offset
+    tuned = jp.tune(jp.NormalMixture([1], [(best - 1) ** -0.5]), kind="random", cost=1.0)
+    assert tuned.threshold == pytest.approx(best, abs=1e-7)
 
 
 def test_tuning_matches_dense_scans_with_far_modes():

@@ -13,6 +13,8 @@ class Loss(Pytree):
     degree: ClassVar[int]
     # Whether it is given in the effect's units even under a prior on the z scale.
     is_always_on_effects: ClassVar[bool] = False
+    # A loss of both signs may cancel to nothing, so its relative errors are taken against at least this.
+    least_size: ClassVar[float] = 0.0
 
     def if_dropped(self, mean: Array, var: Array) -> Array:
         """The expected loss of not selecting an effect."""
@@ -44,6 +46,7 @@ class Gain(Loss):
 
     degree: ClassVar[int] = 1
     is_always_on_effects: ClassVar[bool] = True
+    least_size: ClassVar[float] = 0.01
 
     def if_dropped(self, mean: Array, var: Array) -> Array:
         return 0 * mean

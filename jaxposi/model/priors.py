@@ -133,18 +133,16 @@ class Prior(Pytree):
 
     def pieces(self, like: Array) -> Pieces:
         """The family's pieces, in the precision of `like`, with trailing axes that broadcast against it."""
-        fields, structure = jax.tree.flatten(self._pieces())
+        fields, count = [field for field in self._pieces() if field is not None], self.piece_count()
         xp = array_module((fields, like))
         fields = [xp.asarray(field, like.dtype) for field in fields]
-        if any(field.shape not in ((), (1,), (self.piece_count(),)) for field in fields):
+        if any(field.shape not in ((), (1,), (count,)) for field in fields):
             raise ValueError(
-                f"prior does not have {self.piece_count()} piece(s), as its piece_count says. "
+                f"prior does not have {count} piece(s), as its piece_count says. "
                 "If it is a batch of priors, as jax.vmap returns, use it inside jax.vmap"
             )
-        zeros = np.zeros((self.piece_count(), *[1] * like.ndim), like.dtype)
-        return jax.tree.unflatten(
-            structure, [field.reshape(-1, *[1] * like.ndim) + zeros for field in fields]
-        )
+        zeros, column = np.zeros((count, *[1] * like.ndim), like.dtype), (-1, *[1] * like.ndim)
+        return Pieces(*(field.reshape(column) + zeros for field in fields))
 
     def placement(self, se: Array) -> Placement:
         return Placement(se, se if self.units == "effect" else array_module(se).ones_like(se))

@@ -1,5 +1,6 @@
 """Turns a caller's arguments into arrays, and checks what can be known of them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.numerics.precision import Array, uses_jax
+
+_broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -47,12 +50,11 @@ def as_probability(value: Any, name: str) -> Array:
 
 def broadcast_shape(**arrays: Any) -> tuple[int, ...]:
     """The shape that all the named arrays (or pytrees of arrays) broadcast to."""
-    shapes = {name: [np.shape(leaf) for leaf in jax.tree.leaves(tree)] for name, tree in arrays.items()}
     try:
-        return np.broadcast_shapes(*(shape for group in shapes.values() for shape in group))
+        return _broadcast_shapes(*{np.shape(leaf) for leaf in jax.tree.leaves(list(arrays.values()))})
     except ValueError:
-        listed = ", ".join(f"{name} {shape}" for name, group in shapes.items() for shape in group)
-        raise ValueError(f"these shapes do not broadcast: {listed}") from None
+        shapes = [f"{name} {np.shape(x)}" for name, tree in arrays.items() for x in jax.tree.leaves(tree)]
+        raise ValueError(f"these shapes do not broadcast: {', '.join(shapes)}") from None
 
 
 def is_known_true(condition: Array) -> bool:

@@ -71,6 +71,17 @@ def error_of(series: Array) -> Array:
     return abs(series[..., -2:]).sum(-1)
 
 
+@functools.cache
+def _basis_at_nodes(terms: int, count: int) -> np.ndarray:
+    return chebyshev.chebvander(nodes(count), terms - 1).T
+
+
+def on_finer_nodes(series: Array, factor: int) -> Array:
+    """The values of each line's polynomial on `nodes` of which every `factor`-th is one of its own."""
+    terms = series.shape[1]
+    return product(series, constant(_basis_at_nodes(terms, factor * (terms - 1) + 1), series))
+
+
 def evaluate_panels(edges: Array, series: Array, places: Array) -> tuple[Array, Array]:
     """Their values at these places, and each place's panel. `series` is (functions, panels, terms)."""
     xp, panel = array_module(places), (places[None] >= edges[1:-1, None]).sum(0)

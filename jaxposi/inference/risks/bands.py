@@ -27,8 +27,8 @@ from jaxposi.numerics.precision import (
     standard_promotion,
 )
 
-# Sixteen points usually hold the risk to 1e-9 on a panel this wide.
-_POINTS, _WIDTH, _PANELS = 16, 1.5, 6
+# Under nine in ten random mixtures, this many points hold the risk to 1e-8 on a panel this wide.
+_POINTS, _WIDTH, _PANELS = 24, 3.0, 3
 # What does not settle on a panel this narrow is rounding.
 _NARROWEST = 0.01
 # Reverse mode needs a bound on the number of bands, which is the square of this.
@@ -40,6 +40,7 @@ class Sweep(NamedTuple):
 
     evaluate: Callable[..., tuple[Terms, Array]]
     widest: float  # how far apart those thresholds may be. It is at least the span of the panels
+    least_loss: float
 
 
 class _Progress(NamedTuple):
@@ -49,7 +50,7 @@ class _Progress(NamedTuple):
     is_accurate: Array
 
 
-def _allowed_errors(values: Terms) -> Array:
+def _allowed_errors(values: Terms, least_loss: float) -> Array:
     """For each term and panel. A loss's error counts against the least that it is there, or nearly."""
     xp, like = array_module(values.if_dropped), values.if_dropped
     share, least = by_precision(like, 0.01, 0.1), math.log(by_precision(like, 1e-12, 1e-6))
@@ -63,14 +64,16 @@ def _allowed_errors(values: Terms) -> Array:
     sizes = Terms(
         of_log(values.log_probability, 4 * least),
         of_loss(values.if_dropped),
-        of_loss(values.if_selected),
+        of_loss(values.if_selected) + least_loss,
         2 * of_log(values.log_false_sign, least),
         of_log(values.log_counted, 4 * least),
     )
     return by_precision(like, 1e-8, 3e-5) * xp.stack(sizes)
 
 
-def _interpolate(evaluate: Callable, cuts: Array, low: Array, high: Array, width: Array) -> _Progress:
+def _interpolate(
+    sweep: Sweep, parameters: tuple, cuts: Array, low: Array, high: Array, width: Array
+) -> _Progress:
     """The terms at those of `cuts` that lie from `low` up to the first panel that is too wide."""
     xp = array_module(cuts)
     span = xp.maximum(high - low, width / 2 + 1e3 * np.finfo(cuts.dtype).eps * abs(low))
@@ -81,11 +84,12 @@ def _interpolate(evaluate: Callable, cuts: Array, low: Array, high: Array, width
     is_nearest = (abs(inner) == abs(inner).min(initial=np.inf)) & (low < 0) & (high > 0)
     edges = xp.concatenate([edges[:1], xp.where(is_nearest, 0, inner), xp.maximum(edges[-1:], high)])
     points = chebyshev.points_between(edges[:-1], edges[1:], _POINTS)
-    terms, is_accurate = evaluate(points.ravel())
+    terms, is_accurate = sweep.evaluate(points.ravel(), *parameters)
     values = xp.stack(terms).reshape(-1, *points.shape)
     series = chebyshev.series_through(values)
 
-    is_rough = (chebyshev.error_of(frozen(series)) > _allowed_errors(Terms(*frozen(values)))).any(0)
+    allowed = _allowed_errors(Terms(*frozen(values)), sweep.least_loss)
+    is_rough = (chebyshev.error_of(frozen(series)) > allowed).any(0)
     is_accurate = is_accurate.reshape(points.shape).all(1)
     is_retried = is_rough & is_accurate & (span > count * _NARROWEST)
     frontier = xp.where(is_retried, xp.nextafter(edges[:-1], -np.inf), high).min()
@@ -108,9 +112,7 @@ def _next_band(sweep: Sweep, progress: _Progress, cuts: Array, *parameters: Any)
     in_band = is_pending & (places <= low + (_PANELS * progress.width if _are_many(cuts) else sweep.widest))
     high, cuts = xp.where(in_band, places, low).max(), xp.where(in_band, cuts, low)
     if _are_many(cuts):
-        band = _interpolate(
-            lambda points: sweep.evaluate(points, *parameters), cuts, low, high, progress.width
-        )
+        band = _interpolate(sweep, parameters, cuts, low, high, progress.width)
     else:
         terms, is_accurate = sweep.evaluate(cuts, *parameters)
         band = _Progress(high, progress.width, xp.stack(terms), is_accurate)

@@ -187,7 +187,7 @@ class RiskJob(PriorJob):
         of_logs = Terms(*(allowed + rounding * jnp.abs(value) for value in values))
         return of_logs._replace(
             if_dropped=allowed * jnp.abs(values.if_dropped),
-            if_selected=allowed * jnp.abs(values.if_selected),
+            if_selected=allowed * (jnp.abs(values.if_selected) + rows.loss.least_size),
             log_false_sign=10 * of_logs.log_false_sign,
         )
 

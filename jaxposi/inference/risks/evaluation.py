@@ -73,10 +73,8 @@ def _sweep(
     mixture = Mixture.of(prior, xp.where(usable, se, 1))
     cuts, other, is_empty = _within_reach(mixture, cuts, other)
     evaluate = functools.partial(_at_cuts, is_adjusted, tails)
-    sweep, cuts = (
-        Sweep(evaluate, widest_band(se) if is_adjusted else np.inf),
-        xp.where(is_bad | is_empty, np.nan, cuts),
-    )
+    sweep = Sweep(evaluate, widest_band(se) if is_adjusted else np.inf, loss.least_size)
+    cuts = xp.where(is_bad | is_empty, np.nan, cuts)
     terms, is_accurate = in_bands(sweep, cuts, other[:1], mixture, loss)
     terms = terms._replace(if_dropped=xp.where(bounds[0] == -np.inf, 0, terms.if_dropped))
 
@@ -160,7 +158,7 @@ def _is_a_dense_sweep(setting: Setting, prior: Prior) -> bool:
     ):
         return False
     cuts = varying[0][np.isfinite(varying[0])]
-    # Interpolation takes about 11 points to a unit. `map_rows` has its own for far more rows.
+    # Interpolation takes about 8 points to a unit. `map_rows` has its own for far more rows.
     return 150 <= cuts.size <= 2**13 and np.ptp(cuts) <= cuts.size / 25
 
 
@@ -173,7 +171,8 @@ def _interpolated_rows(job: RiskJob, setting: Setting, prior: Prior) -> tuple[Te
         return terms, np.isfinite(terms).all(0)
 
     cuts = max(jax.tree.leaves(setting.rule), key=np.size).ravel()
-    return jax.tree.map(lambda leaf: leaf.reshape(shape), in_bands(Sweep(evaluate, np.inf), cuts))
+    found = in_bands(Sweep(evaluate, np.inf, setting.loss.least_size), cuts)
+    return jax.tree.map(lambda leaf: leaf.reshape(shape), found)
 
 
 def risk_terms(is_adjusted: bool, setting: Setting, prior: Prior) -> Terms:

@@ -158,7 +158,7 @@ def _chances(tails: Tails, bounds: Array, u: Array, is_null: Array) -> _Chances:
 def _near_bound(
     sign: int, bound: Array, gaps: tuple[Array, Array], u: Array, mass: Array, on_bound: tuple, loss: Loss
 ) -> Array:
-    """Over one tail's gaps: the integrals of the density of z and of the loss, and the latter's error."""
+    """Over one tail's gaps: the integrals of the density of z, the loss and its size; and their error."""
     xp, (gap, weight), (exponent, factor), most = array_module(u), gaps, on_bound, largest_exponent(u)
     # Exponents are measured from the middle bound, and shared out so that no factor overflows.
     middle = frozen(bound.min() + bound.max()) / 2
@@ -181,7 +181,7 @@ def _near_bound(
     losses = density * loss.if_selected(sign * z, sign * (centre + mean), square - mean * mean)
     # A variance is what is left of a second moment, and inherits its rounding.
     error = error_of_sum(losses) + 1e-15 * (density * square).sum(0) if xp is np else 0 * bound
-    return xp.stack([density.sum(0), losses.sum(0), error])
+    return xp.stack([density.sum(0), losses.sum(0), abs(losses).sum(0), error])
 
 
 def fixed_terms(tails: Tails, bounds: Array, mixture: Mixture, loss: Loss) -> tuple[Terms, Array]:
@@ -211,7 +211,7 @@ def fixed_terms(tails: Tails, bounds: Array, mixture: Mixture, loss: Loss) -> tu
     edges, suffice = z_edges(tails, mixture, panels.far)
     marks = marks_of_tails(edges, sign, bounds + _longest_gap(bounds))
     far = integrate_z(mixture, loss, edges, marks, xp.zeros_like(bounds), with_signs=False).sum(1)
-    (density, total), error = copies * (sums[:2] + far[:2]), copies * sums[2]
+    density, total = copies * (sums[:2] + far[:2])
 
     probability, counted_probability = copies * product(nodes.masses, chances.selected)
     terms = Terms(
@@ -225,5 +225,6 @@ def fixed_terms(tails: Tails, bounds: Array, mixture: Mixture, loss: Loss) -> tu
     tolerance = 2e-9 if xp is np else 1e-3
     # The panels' error is overstated. Past the promised thresholds, it does not repay seconds of `RiskJob`.
     allowed = xp.where(abs(bounds).max(0) <= 8, 10, 500) * tolerance
-    is_accurate = (abs(density - 1) <= tolerance) & (error <= allowed * abs(total))
+    # Gains and losses may cancel in the total, so the error counts against their size.
+    is_accurate = (abs(density - 1) <= tolerance) & (sums[3] <= allowed * (sums[2] + abs(far[1])))
     return terms, is_accurate & nodes.suffice & suffice

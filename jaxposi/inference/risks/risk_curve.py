@@ -31,8 +31,9 @@ from jaxposi.numerics.precision import (
 from jaxposi.numerics.threads import numpy_as_engine
 
 SE_NODES = 24
-# Later sweeps look closely at this many of the first one's local minima, with this many points each.
-_BASINS, _POINTS = 5, 16
+# A sweep has this many stretches, with this many points each. Those of the first join end to end.
+_BASINS, _POINTS = 5, 20
+FINER = 8  # a polynomial's minimum is looked for among this many times its points
 _MOST_ZOOMS = 8
 # A null passes this threshold once in 1e44 tries.
 _USUAL_REACH = 14
@@ -139,7 +140,7 @@ def _rises_for_good(side: str, problem: Problem) -> bool:
 
 
 def _scan_grid(is_adjusted: bool, side: str, problem: Problem) -> Array:
-    """Rising thresholds, out to where a stricter one cannot be the best, close enough to show each basin."""
+    """Stretches out to where a stricter threshold cannot be the best, with points that show each basin."""
     xp, prior, se = array_module(problem), problem.prior, problem.se
     pieces = prior.pieces_at(se)
     # An estimate well past both the prior's centres and the root of the cost is always worth keeping,
@@ -150,9 +151,10 @@ def _scan_grid(is_adjusted: bool, side: str, problem: Problem) -> Array:
     # Under the fixed kind, each band of thresholds takes as long as the first.
     if xp is np and is_adjusted and last > 2 * _USUAL_REACH and _rises_for_good(side, problem):
         last = _USUAL_REACH
-    # Steps are 0.1 to 0.5 at ordinary thresholds, and grow in proportion beyond 6.
-    start, stop = 0 if side == "both" else -xp.arcsinh(first / 6), xp.arcsinh(last / 6)
-    return 6 * xp.sinh(start + (stop - start) * constant(np.linspace(0, 1, _BASINS * _POINTS), se))
+    # Steps are up to 0.2 at ordinary thresholds, and grow in proportion beyond 4.
+    start, stop = 0 if side == "both" else -xp.arcsinh(first / 4), xp.arcsinh(last / 4)
+    edges = 4 * xp.sinh(start + (stop - start) * constant(np.arange(_BASINS + 1) / _BASINS, se))
+    return chebyshev.points_between(edges[:-1], edges[1:], _POINTS)
 
 
 def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array, with_limits: Array) -> Basins:
@@ -165,38 +167,41 @@ def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array, with_lim
 
 def _zoom(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
     """Points between the neighbours of each basin's best; or after the scan, of its lowest local minima."""
-    xp, cuts, totals = array_module(basins), basins.cuts.ravel(), basins.allowed_totals(log_limit)
-    padded = xp.pad(totals.ravel(), 1, constant_values=np.inf)
+    xp, totals, places = array_module(basins), basins.allowed_totals(log_limit), np.arange(basins.cuts.size)
+    distinct = xp.asarray(places[(places % _POINTS > 0) | (places == 0)])
+    padded = xp.pad(totals.ravel()[distinct], 1, constant_values=np.inf)
     scores = xp.where((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]), padded[1:-1], np.inf)
-    lowest, firsts = xp.argsort(scores)[: len(totals)], _POINTS * xp.arange(len(totals))
+    lowest, sides = xp.argsort(scores)[: len(totals)], np.array([[-1], [1]])
     lowest = xp.where(scores[lowest] < np.inf, lowest, lowest[0])
-    best = xp.where(is_scan, lowest, firsts + totals.argmin(1))
-    first, last = xp.where(is_scan, 0, firsts), xp.where(is_scan, len(cuts), firsts + _POINTS) - 1
-    ends = xp.stack([xp.maximum(best - 1, first), xp.minimum(best + 1, last)])
-    starts, stops = cuts[np.unique(ends, axis=1) if xp is np else ends]
+    of_scan = distinct[xp.clip(lowest + sides, 0, len(distinct) - 1)]
+    ends = xp.where(is_scan, of_scan, places[::_POINTS] + xp.clip(totals.argmin(1) + sides, 0, _POINTS - 1))
+    starts, stops = basins.cuts.ravel()[np.unique(ends, axis=1) if xp is np else ends]
     return chebyshev.points_between(starts, stops, _POINTS)
 
 
-def _is_resolved(basins: Basins, log_limit: Array) -> Array:
+def _is_resolved(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
     """Whether polynomials follow the curve in each basin that could hold the minimum."""
     totals, tolerance = basins.allowed_totals(log_limit), least_gain(basins.cuts)
-    errors = Curve(*chebyshev.error_of(chebyshev.series_through(array_module(basins).stack(basins.curve))))
-    has_signs = basins.curve.log_false_sign.max(1) > -25
+    series = chebyshev.series_through(array_module(basins).stack(basins.curve))
+    errors, has_signs = Curve(*chebyshev.error_of(series)), basins.curve.log_false_sign.max(1) > -25
     is_rough = (errors.total > tolerance * abs(totals.min())) | has_signs & (
         errors.log_false_sign > 20 * tolerance
     )
-    could_win = basins.curve.total.min(1) - 10 * errors.total <= totals.min()
-    return ~(is_rough & could_win & (totals.min(1) < np.inf)).any()
+    # Where two of the scan's stretches meet, neither is sure to hold the minimum.
+    best = basins.cuts[np.arange(len(totals)), totals.argmin(1)]
+    is_at_join = is_scan & (best[:, None] == basins.cuts[None, 1:, 0]).any(1)
+    least = chebyshev.on_finer_nodes(Curve(*series).total, FINER).min(1) - 10 * errors.total
+    return ~((is_rough | is_at_join) & ~(least > totals.min()) & (totals.min(1) < np.inf)).any()
 
 
 def _search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
-    xp, grid = array_module(problem), _scan_grid(is_adjusted, side, problem).reshape(_BASINS, _POINTS)
+    xp, grid = array_module(problem), _scan_grid(is_adjusted, side, problem)
 
     def step(state: tuple) -> tuple:
         count, cuts, before, _ = state
         basins = _sweep(is_adjusted, side, problem, cuts, with_limits=count == 0)
         limits = xp.where(count == 0, xp.stack(basins.limits), xp.stack(before.limits))
-        is_done = (count > 0) & _is_resolved(basins, problem.log_limit) | (count == _MOST_ZOOMS)
+        is_done = _is_resolved(basins, problem.log_limit, count == 0) | (count == _MOST_ZOOMS)
         cuts = cuts if xp is np and is_done else _zoom(basins, problem.log_limit, count == 0)
         return count + 1, cuts, basins._replace(limits=Curve(*limits)), is_done
 

@@ -1,7 +1,7 @@
 """Finds the threshold with the least risk.
 
-A sweep of the whole range picks the best basins, so the minimum is global. A sweep of each holds
-the risk there as a polynomial, to rounding, and an optimiser descends that. A step therefore costs
+A sweep of the whole range holds the risk as polynomials, so the minimum is global. Where they are too
+rough, later sweeps close in on the best basins. An optimiser descends the best polynomial, so a step costs
 microseconds, whichever optimiser takes it.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 from jaxposi.inference.frames import data_frame
 from jaxposi.inference.risks.risk import Risk, as_cost, as_loss
 from jaxposi.inference.risks.risk_curve import (
+    FINER,
     Basins,
     Curve,
     Problem,
@@ -38,7 +39,6 @@ from jaxposi.numerics.precision import (
     call_in_precision,
     constant,
     frozen,
-    product,
     standard_promotion,
     suits_numpy,
     to_working,
@@ -77,23 +77,15 @@ class Tuning(Pytree):
         )
 
 
-@functools.cache
-def _fine_grid(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Eight points for each Chebyshev point, the polynomials there, and which of the points are new."""
-    x = chebyshev.nodes(8 * (count - 1) + 1)
-    return x, np.polynomial.chebyshev.chebvander(x, count - 1).T, np.arange(len(x))[None] % 8 > 0
-
-
 def _candidates(series: Curve, log_limit: Array) -> tuple[Array, Array]:
     """A fine grid on [-1, 1], and a safe estimate of each basin's total there: infinite where not allowed."""
-    xp, (x, basis, is_new) = array_module(series), _fine_grid(series.total.shape[1])
-    basis, doubt = (
-        constant(basis, series.total),
-        xp.where(is_new, chebyshev.error_of(series.total)[:, None], 0),
+    total, log_false_sign = (
+        chebyshev.on_finer_nodes(x, FINER) for x in (series.total, series.log_false_sign)
     )
-    total = product(series.total, basis) + doubt
-    allowed = (product(series.log_false_sign, basis) <= log_limit) & (total == total)
-    return constant(x, total), xp.where(allowed, total, np.inf)
+    xp, is_new = array_module(series), np.arange(total.shape[1])[None] % FINER > 0
+    total = total + xp.where(is_new, chebyshev.error_of(series.total)[:, None], 0)
+    allowed = (log_false_sign <= log_limit) & (total == total)
+    return constant(chebyshev.nodes(total.shape[1]), total), xp.where(allowed, total, np.inf)
 
 
 def _allowed_range(x: Array, totals: Array, log_false_sign: Array, log_limit: Array) -> tuple[Array, ...]:
