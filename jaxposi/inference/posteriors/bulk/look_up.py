@@ -1,5 +1,7 @@
 """How the cells of a normaliser are laid out, and how a row's mean and variance are read from them."""
 
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -53,9 +55,34 @@ def is_selected(rule: Rule | None, z: Array) -> Array:
     return array_module(z).ones(z.shape, bool) if rule is None else rule.contains(z)
 
 
+def _horner(coefficients: Iterator[Array], x: Array) -> Array:
+    """The highest coefficient comes first."""
+    return functools.reduce(lambda value, coefficient: value * x + coefficient, coefficients)
+
+
+def _series_in_z(design: Design, normaliser: Normaliser, cell: Array, x: Array) -> list[Array]:
+    """The coefficients of each row's polynomial in z, at its place x along the other variable."""
+    xp, table, (z_terms, terms) = array_module(normaliser), normaliser.coefficients, design.terms
+    if xp is not np and not is_on_cpu():
+        # From one gather of whole cells, an accelerator makes one kernel that loads each number once.
+        cells, ends = take(table.reshape(len(table), -1), cell), range(terms * z_terms)[-z_terms:]
+        return [_horner((cells[:, k] for k in range(end, -1, -z_terms)), x) for end in ends]
+
+    def gather() -> Array:
+        return _horner((take(table[:, power], cell) for power in reversed(range(terms))), x[:, None])
+
+    # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
+    series = (
+        gather()
+        if xp is np
+        else lax.cond(normaliser.counts[0, 0] >= 0, gather, lambda: xp.zeros((len(cell), z_terms), x.dtype))
+    )
+    return [series[:, power] for power in range(z_terms)]
+
+
 def look_up(design: Design, normaliser: Normaliser, row: Row) -> tuple[Array, Array]:
     """The means and variances, on NumPy or JAX. Both are NaN for a row that no cell holds."""
-    xp, z, (z_terms, terms) = array_module(normaliser), row.b / row.se, design.terms
+    xp, z, terms = array_module(normaliser), row.b / row.se, design.terms[1]
     selected, holds = is_selected(row.rule, z), row.is_usable()
     sign = xp.where(normaliser.is_folded & (z < 0), -1.0, 1.0)
     # Cells are counted in floats, which a CPU vectorises along with the rest.
@@ -77,19 +104,8 @@ def look_up(design: Design, normaliser: Normaliser, row: Row) -> tuple[Array, Ar
     cell, last = cell + xp.where(selected, counts[0, 0] * counts[0, 1], 0), len(normaliser.centres) - 1
     cell = xp.where(holds & (cell < last), cell, last).astype(np.int32)
 
-    def in_z() -> tuple[Array, Array]:
-        series = take(normaliser.coefficients[:, -1], cell)
-        for power in range(terms - 2, -1, -1):
-            series = series * (2 * offsets[1][:, None]) + take(normaliser.coefficients[:, power], cell)
-        return series, take(normaliser.centres, cell)
-
-    if xp is np or not is_on_cpu():
-        series, centre = in_z()
-    else:
-        # The branch fences off the gathers. Fused with the arithmetic around them, neither is vectorised.
-        nothing = xp.zeros((len(cell), z_terms), z.dtype), xp.zeros_like(z)
-        series, centre = lax.cond(normaliser.counts[0, 0] >= 0, in_z, lambda: nothing)
-    *lower, value = (series[:, power] for power in range(z_terms))
+    *lower, value = _series_in_z(design, normaliser, cell, 2 * offsets[-1])
+    centre = take(normaliser.centres, cell)
     step, slope, half_bend = offsets[0] / design.density[0], 0.0, 0.0
     for coefficient in reversed(lower):
         value, slope, half_bend = value * step + coefficient, slope * step + value, half_bend * step + slope
