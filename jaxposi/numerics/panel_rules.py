@@ -19,7 +19,7 @@ _STEP = 2 * math.log((2.5 + 1) / (2.5 - 1))
 # A bell with standard deviation σ is as hard as poles at this many σ. A panel's half width is then
 # a = 2.3 σ, and its error about (a² e / 8 n) ** n: 1e-10 at 12 points, and 5e-7 at 9.
 BELL_HEIGHT = 2.7
-# Over a range of 1e7 heights, this many steps in asinh count the panels to within 6%.
+# Over a range of 1e7 heights, this many steps count the panels to within 6%.
 _RUNGS, _RUNGS_FROM_ZERO = np.linspace(0, 1, 20), np.linspace(0, 1, 80)
 MOST_PANELS = 2000
 
@@ -48,16 +48,21 @@ def _gauss(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (nodes + 1) / 2, weights / 2, legendre.legvander(nodes, points - 1).T[-2:] * points
 
 
+def _ladder(height: Array, length: Array, rungs: np.ndarray) -> Array:
+    """Points from 0 to `length`, whose steps are in proportion to their distance from `-height`."""
+    xp = array_module(length)
+    return height * xp.expm1(xp.log1p(length / height) * constant(rungs, length))
+
+
 def _counting_grid(rough: list[Rough], lower: Array | None, upper: Array) -> Array:
     """Rising points, one of them zero, that are close near each stretch and further apart away from it."""
     xp = array_module(upper)
     if lower is None:
         least = functools.reduce(xp.minimum, [xp.min(each.height) for each in rough])
-        return least * xp.sinh(xp.arcsinh(upper / least) * constant(_RUNGS_FROM_ZERO, upper))
+        return _ladder(least, upper, _RUNGS_FROM_ZERO)
     ladders = [constant(np.zeros(1), upper)]
     for start, stop, height in rough:
-        furthest = xp.arcsinh(xp.maximum(upper - stop, start - lower) / height)
-        offsets = height * xp.sinh(furthest * constant(_RUNGS, upper))
+        offsets = _ladder(height, xp.maximum(xp.maximum(upper - stop, start - lower), 0), _RUNGS)
         ladders += [(start - offsets).ravel(), (stop + offsets).ravel()]
     return xp.sort(xp.clip(xp.concatenate(ladders), xp.minimum(lower, 0), xp.maximum(upper, 0)))
 

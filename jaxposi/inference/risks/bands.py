@@ -50,25 +50,23 @@ class _Progress(NamedTuple):
     is_accurate: Array
 
 
-def _allowed_errors(values: Terms, least_loss: float) -> Array:
+def _allowed_errors(values: Array, least_loss: float) -> Array:
     """For each term and panel. A loss's error counts against the least that it is there, or nearly."""
-    xp, like = array_module(values.if_dropped), values.if_dropped
-    share, least = by_precision(like, 0.01, 0.1), math.log(by_precision(like, 1e-12, 1e-6))
+    xp, log_least = array_module(values), math.log(by_precision(values, 1e-12, 1e-6))
+    smallest, largest = abs(values).min(2), abs(values).max(2)
+    of_loss, of_log = Terms(*(smallest + by_precision(values, 0.01, 0.1) * largest)), Terms(*smallest)
 
-    def of_loss(loss: Array) -> Array:
-        return abs(loss).min(1) + share * abs(loss).max(1)
-
-    def of_log(log: Array, least: float) -> Array:
-        return xp.where(log.max(1) > least, 1 + abs(log).min(1) / 10, np.inf)
+    def unless_negligible(log: Array, least: float) -> Array:
+        return xp.where(-log > least, 1 + log / 10, np.inf)
 
     sizes = Terms(
-        of_log(values.log_probability, 4 * least),
-        of_loss(values.if_dropped),
-        of_loss(values.if_selected) + least_loss,
-        2 * of_log(values.log_false_sign, least),
-        of_log(values.log_counted, 4 * least),
+        unless_negligible(of_log.log_probability, 4 * log_least),
+        of_loss.if_dropped,
+        of_loss.if_selected + least_loss,
+        2 * unless_negligible(of_log.log_false_sign, log_least),
+        unless_negligible(of_log.log_counted, 4 * log_least),
     )
-    return by_precision(like, 1e-8, 3e-5) * xp.stack(sizes)
+    return by_precision(values, 1e-8, 3e-5) * xp.stack(sizes)
 
 
 def _interpolate(
@@ -88,7 +86,7 @@ def _interpolate(
     values = xp.stack(terms).reshape(-1, *points.shape)
     series = chebyshev.series_through(values)
 
-    allowed = _allowed_errors(Terms(*frozen(values)), sweep.least_loss)
+    allowed = _allowed_errors(frozen(values), sweep.least_loss)
     is_rough = (chebyshev.error_of(frozen(series)) > allowed).any(0)
     is_accurate = is_accurate.reshape(points.shape).all(1)
     is_retried = is_rough & is_accurate & (span > count * _NARROWEST)
@@ -126,13 +124,15 @@ def _next_band(sweep: Sweep, progress: _Progress, cuts: Array, *parameters: Any)
 
 
 def _start(cuts: Array) -> _Progress:
-    xp = array_module(cuts)
-    frontier, width = constant(np.array([-np.inf, _WIDTH]), cuts)
-    return _Progress(frontier, width, xp.zeros((len(Terms._fields), len(cuts)), cuts.dtype), cuts > np.inf)
+    # With every field made from the thresholds, `vmap` sees at once that all of them are batched.
+    xp, none = array_module(cuts), cuts > np.inf
+    zeros = none.astype(cuts.dtype)
+    return _Progress(zeros[0] - np.inf, zeros[0] + _WIDTH, xp.tile(zeros, (len(Terms._fields), 1)), none)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _compiled_bands(sweep: Sweep, cuts: Array, *parameters: Any) -> _Progress:
+    @jax.jit  # so that it is traced, and batched, only once
     def step(progress: _Progress) -> _Progress:
         return _next_band(sweep, progress, cuts, *parameters)
 

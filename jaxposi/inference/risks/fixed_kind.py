@@ -158,7 +158,7 @@ def _chances(tails: Tails, bounds: Array, u: Array, is_null: Array) -> _Chances:
 def _near_bound(
     sign: int, bound: Array, gaps: tuple[Array, Array], u: Array, mass: Array, on_bound: tuple, loss: Loss
 ) -> Array:
-    """Over one tail's gaps: the integrals of the density of z, the loss and its size; and their error."""
+    """Over one tail's gaps: the integrals of the density of z and the loss. NumPy adds its size and error."""
     xp, (gap, weight), (exponent, factor), most = array_module(u), gaps, on_bound, largest_exponent(u)
     # Exponents are measured from the middle bound, and shared out so that no factor overflows.
     middle = frozen(bound.min() + bound.max()) / 2
@@ -179,9 +179,11 @@ def _near_bound(
     mean, square, density = first * inverse, second * inverse, total * by_both
     z = bound[None] + gap[:, None]
     losses = density * loss.if_selected(sign * z, sign * (centre + mean), square - mean * mean)
-    # A variance is what is left of a second moment, and inherits its rounding.
-    error = error_of_sum(losses) + 1e-15 * (density * square).sum(0) if xp is np else 0 * bound
-    return xp.stack([density.sum(0), losses.sum(0), abs(losses).sum(0), error])
+    sums = [density.sum(0), losses.sum(0)]
+    if xp is np:
+        # A variance is what is left of a second moment, and inherits its rounding.
+        sums += [abs(losses).sum(0), error_of_sum(losses) + 1e-15 * (density * square).sum(0)]
+    return xp.stack(sums)
 
 
 def fixed_terms(tails: Tails, bounds: Array, mixture: Mixture, loss: Loss) -> tuple[Terms, Array]:
@@ -222,9 +224,9 @@ def fixed_terms(tails: Tails, bounds: Array, mixture: Mixture, loss: Loss) -> tu
         floored_log(counted_probability),
     )
     # The density of z integrates to 1, which shows whether any of it was lost.
-    tolerance = 2e-9 if xp is np else 1e-3
-    # The panels' error is overstated. Past the promised thresholds, it does not repay seconds of `RiskJob`.
-    allowed = xp.where(abs(bounds).max(0) <= 8, 10, 500) * tolerance
-    # Gains and losses may cancel in the total, so the error counts against their size.
-    is_accurate = (abs(density - 1) <= tolerance) & (sums[3] <= allowed * (sums[2] + abs(far[1])))
-    return terms, is_accurate & nodes.suffice & suffice
+    is_accurate = (abs(density - 1) <= (2e-9 if xp is np else 1e-3)) & nodes.suffice & suffice
+    if xp is np:
+        # The panels' error is overstated. Past the promised thresholds, it does not repay a slow `RiskJob`.
+        allowed = np.where(abs(bounds).max(0) <= 8, 2e-8, 1e-6)
+        is_accurate &= sums[3] <= allowed * (sums[2] + abs(far[1]))
+    return terms, is_accurate
