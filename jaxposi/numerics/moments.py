@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxposi.numerics.elementary import exp, log
-from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, uses_jax
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu, uses_jax
 
 
 class Moments(NamedTuple):
@@ -43,8 +43,9 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 
 
 def _add_up(parts: Array) -> Array:
-    """Sum the leading axis. XLA fuses a short sum with its inputs only if it is written out."""
-    return sum(parts[1:], parts[0]) if uses_jax(parts) and len(parts) <= 32 else parts.sum(0)
+    """Sum the leading axis. On a CPU, XLA fuses a short sum with its inputs only if it is written out."""
+    is_written_out = uses_jax(parts) and len(parts) <= 32 and is_on_cpu()
+    return sum(parts[1:], parts[0]) if is_written_out else parts.sum(0)
 
 
 def zero_with_slope(x: Array) -> Array:
