@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ import pytest
 from references import prior_named
 
 import jaxposi as jp
+from jaxposi.numerics.rows import host
 
 SCRIPT = [sys.executable, str(Path(__file__).with_name("on_many_devices.py"))]
 SPARSE = prior_named("sparse")
@@ -73,6 +75,14 @@ for kind in ("random", "fixed"):
 jp.adjust(pd.DataFrame({"beta": b, "se": se}))
 """
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"JAX_PLATFORMS": "none"}, check=True)
+
+
+def test_numpy_input_runs_on_the_cpu_if_the_default_device_has_no_float64(monkeypatch):
+    expected, cpus = jp.posterior(2.5, 2.0, SPARSE, kind="fixed").mean(), jax.local_devices(backend="cpu")
+    tpus = [types.SimpleNamespace(platform="tpu")]
+    monkeypatch.setattr(jax, "local_devices", lambda backend: cpus if backend == "cpu" else tpus)
+    monkeypatch.setattr(host, "_WORK_OF_COMPILING", 0)
+    assert jp.posterior(2.5, 2.0, SPARSE, kind="fixed").mean() == pytest.approx(expected, abs=1e-12)
 
 
 def test_traced_calls_never_read_a_value_on_the_host():

@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 
-from jaxposi.numerics.precision import Array, array_module, by_precision, constant, product
+from jaxposi.numerics.precision import Array, array_module, by_precision, constant
+from jaxposi.numerics.quadrature import panel_rule
 
 # A pole on the Bernstein ellipse of ratio 2.5 costs an n-point panel 2.5 ** (-2 n): 3e-10 at 12 points,
 # and 7e-8 at 9. For a pole at ± i h, those are the panels of this length in asinh(t / h).
@@ -39,13 +39,6 @@ class Rough(NamedTuple):
 
 def points_per_panel(like: Array) -> int:
     return by_precision(like, 12, 9)
-
-
-@functools.cache
-def _gauss(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nodes and weights on [0, 1], and the matrix from weighted values to the top two Legendre terms."""
-    nodes, weights = legendre.leggauss(points)
-    return (nodes + 1) / 2, weights / 2, legendre.legvander(nodes, points - 1).T[-2:] * points
 
 
 def _ladder(height: Array, length: Array, rungs: np.ndarray) -> Array:
@@ -94,28 +87,7 @@ def panel_edges(
     return edges if lower is None else xp.sort(xp.append(edges, 0 * upper)), reached[-1]
 
 
-def panel_nodes(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """The nodes and weights of these panels, along a new last axis."""
-    shape = (1,) * starts.ndim + (-1,)
-    nodes, weights = (constant(x.reshape(shape), starts) for x in _gauss(points_per_panel(starts))[:2])
-    widths = (stops - starts)[..., None]
-    return starts[..., None] + widths * nodes, widths * weights
-
-
 def nodes_between(edges: Array) -> tuple[Array, Array]:
-    """The nodes and weights of the panels between rising edges, a panel after another."""
-    nodes, weights = panel_nodes(edges[:-1], edges[1:])
+    """The nodes and weights of the panels between rising edges. Every panel's first node comes first."""
+    nodes, weights = panel_rule(edges[:-1], edges[1:], points_per_panel(edges))
     return nodes.ravel(), weights.ravel()
-
-
-def error_of_sum(terms: Array) -> Array:
-    """An estimate of the error in the sum of weighted values along the first axis.
-
-    Gauss's rule has twice the order of the polynomial through its nodes. So a panel's relative error is
-    about the square of that polynomial's two highest Legendre terms.
-    """
-    xp, points = array_module(terms), points_per_panel(terms)
-    panels = terms.reshape(-1, points, terms.shape[1])
-    highest = abs(product(constant(_gauss(points)[2], terms)[None], panels)).sum(1)
-    size = abs(panels).sum(1)
-    return (highest * xp.minimum(highest / xp.where(size > 0, size, 1), 1)).sum(0)

@@ -27,9 +27,10 @@ def panel_nodes(lower: Array, upper: Array, points: int) -> Array:
     return (lower + upper) / 2 + (upper - lower) / 2 * nodes
 
 
-def panel_weights(lower: Array, upper: Array, points: int) -> Array:
-    """The weights that go with `panel_nodes`."""
-    return (upper - lower) / 2 * constant(_rule(points)[1][0], lower).reshape(-1, *[1] * lower.ndim)
+def panel_rule(lower: Array, upper: Array, points: int) -> tuple[Array, Array]:
+    """Those nodes, and their weights."""
+    weights = constant(_rule(points)[1][0], lower).reshape(-1, *[1] * lower.ndim)
+    return panel_nodes(lower, upper, points), (upper - lower) / 2 * weights
 
 
 def panel_sums(values: Array) -> tuple[Array, Array, Array, Array]:
@@ -41,6 +42,12 @@ def panel_sums(values: Array) -> tuple[Array, Array, Array, Array]:
 def analytic_error(roughness: Array, mass: Array) -> Array:
     """A panel's error when the integrand is analytic: Gauss's rule has twice the order of its terms."""
     return array_module(roughness).where(roughness < mass, roughness * (roughness / mass), roughness)
+
+
+def error_of_terms(terms: Array) -> Array:
+    """The same, from the values times their weights along the leading axis."""
+    sums = _rule(len(terms))[1]
+    return analytic_error(abs(contract(sums[3:] / sums[0], terms)).sum(0), abs(terms).sum(0))
 
 
 def width_near_pole(start: Array, centre: Array, height: Array, ellipse: float = 1.95) -> Array:

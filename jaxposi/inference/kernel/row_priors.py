@@ -43,6 +43,10 @@ class _PriorByRow(RowJob):
     def calls_jax(self) -> bool:  # type: ignore[override]
         return self.job.calls_jax
 
+    @property
+    def program_length(self) -> int:  # type: ignore[override]
+        return self.job.program_length
+
     def work(self, rows: Any, shared: Prior) -> int:
         return self.job.work(rows[0], shared)
 

@@ -15,7 +15,7 @@ from jaxposi.numerics.elementary import rsqrt
 from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.moments import common_scale, mix
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
-from jaxposi.numerics.quadrature import panel_nodes, panel_weights
+from jaxposi.numerics.quadrature import panel_rule
 from jaxposi.numerics.roots import find_root, with_slope
 
 _POINTS = 10
@@ -80,7 +80,8 @@ def _nodes(posterior: Tilted, row: Row) -> tuple[Array, Array]:
     ]
     edges = xp.sort(xp.nan_to_num(xp.concatenate(marks)), axis=0)
     panels = edges[:-1], edges[1:], _POINTS
-    return panel_nodes(*panels).reshape(-1, *z.shape), panel_weights(*panels).reshape(-1, *z.shape)
+    nodes, weights = panel_rule(*panels)
+    return nodes.reshape(-1, *z.shape), weights.reshape(-1, *z.shape)
 
 
 def _chance(atoms: _Atoms, row: Row, log_ratio: Array) -> Array:

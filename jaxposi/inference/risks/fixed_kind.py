@@ -21,11 +21,12 @@ from jaxposi.numerics.panel_rules import (
     MOST_PANELS,
     Rough,
     bell_reach,
-    error_of_sum,
     nodes_between,
     panel_edges,
+    points_per_panel,
 )
 from jaxposi.numerics.precision import Array, array_module, by_precision, constant, frozen, product
+from jaxposi.numerics.quadrature import error_of_terms
 
 
 def _longest_gap(like: Array) -> float:
@@ -181,8 +182,9 @@ def _near_bound(
     losses = density * loss.if_selected(sign * z, sign * (centre + mean), square - mean * mean)
     sums = [density.sum(0), losses.sum(0)]
     if xp is np:
+        of_panels = error_of_terms(losses.reshape(points_per_panel(u), -1, len(bound))).sum(0)
         # A variance is what is left of a second moment, and inherits its rounding.
-        sums += [abs(losses).sum(0), error_of_sum(losses) + 1e-15 * (density * square).sum(0)]
+        sums += [abs(losses).sum(0), of_panels + 1e-15 * (density * square).sum(0)]
     return xp.stack(sums)
 
 

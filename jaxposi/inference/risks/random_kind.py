@@ -9,8 +9,9 @@ import numpy as np
 from jaxposi.inference.risks.mixture import Mixture, largest_exponent
 from jaxposi.inference.risks.terms import Tails, Terms, floored_log
 from jaxposi.model.losses import Loss
-from jaxposi.numerics.panel_rules import MOST_PANELS, Rough, panel_edges, panel_nodes
+from jaxposi.numerics.panel_rules import MOST_PANELS, Rough, panel_edges, points_per_panel
 from jaxposi.numerics.precision import Array, array_module, by_precision, constant, frozen, product
+from jaxposi.numerics.quadrature import panel_rule
 
 # Where one piece takes over from another, the posterior has poles at π over the distance between their
 # means. That is about this many spreads for the furthest pair whose meeting has any weight.
@@ -53,14 +54,15 @@ def integrate_z(
     """
     xp, shared, most = array_module(edges), len(edges) - 1, largest_exponent(edges)
     marks, log_unit, shape = marks.reshape(4, -1), log_unit.ravel(), marks.shape[1:]
-    z, weights = panel_nodes(xp.append(edges[:-1], marks[::2]), xp.append(edges[1:], marks[1::2]))
+    starts, stops = xp.append(edges[:-1], marks[::2]), xp.append(edges[1:], marks[1::2])
+    z, weights = panel_rule(starts, stops, points_per_panel(edges))
     found = mixture.posteriors(z.ravel(), with_signs)
     density, mean, var = found.densities[0], found.mean, found.var
     values = [density, density * loss.if_selected(z.ravel(), mean, var), density * loss.if_dropped(mean, var)]
     values += [found.densities[1], found.wrong_sign] if with_signs else []
-    units = xp.concatenate([xp.zeros(shared, z.dtype), log_unit, log_unit])[:, None]
+    units = xp.concatenate([xp.zeros(shared, z.dtype), log_unit, log_unit])[None]
     weights = weights * xp.exp(xp.minimum(found.log_unit.reshape(z.shape) - units, most))
-    panels = (xp.stack(values).reshape(-1, *z.shape) * weights[None]).sum(2)
+    panels = (xp.stack(values).reshape(-1, *z.shape) * weights[None]).sum(1)
 
     is_within = (edges[:-1, None] >= marks[1][None]) & (edges[1:, None] <= marks[2][None])
     whole = product(panels[:, :shared], is_within.astype(z.dtype)) * xp.exp(xp.minimum(-log_unit, most))[None]
