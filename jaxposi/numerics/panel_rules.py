@@ -51,7 +51,7 @@ def _counting_grid(rough: list[Rough], lower: Array | None, upper: Array) -> Arr
     """Rising points, one of them zero, that are close near each stretch and further apart away from it."""
     xp = array_module(upper)
     if lower is None:
-        least = functools.reduce(xp.minimum, [xp.min(each.height) for each in rough])
+        least = functools.reduce(xp.minimum, [each.height.min() for each in rough])
         return _ladder(least, upper, _RUNGS_FROM_ZERO)
     ladders = [constant(np.zeros(1), upper)]
     for start, stop, height in rough:

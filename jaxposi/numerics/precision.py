@@ -12,7 +12,7 @@ import numpy as np
 # the checker accepts any, and holds their use to NumPy's interface, which the rest share.
 Array: TypeAlias = np.ndarray | Any
 
-_HOST_TYPES = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool])
+_HOST_TYPES = frozenset([np.ndarray, np.float64, np.bool_, float, int, bool, type(None)])
 
 
 @contextlib.contextmanager
@@ -24,7 +24,7 @@ def standard_promotion() -> Iterator[None]:
 
 def uses_jax(tree: Any) -> bool:
     # Asking whether something is a JAX array is slow, so the usual NumPy types are ruled out first.
-    if type(tree) in _HOST_TYPES:
+    if _HOST_TYPES.issuperset(map(type, tree if isinstance(tree, tuple) else [tree])):
         return False
     leaves = jax.tree.leaves(tree)
     return not _HOST_TYPES.issuperset(map(type, leaves)) and any(isinstance(x, jax.Array) for x in leaves)

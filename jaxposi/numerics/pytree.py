@@ -55,7 +55,8 @@ class Pytree:
         leaves = [field.name for field in fields if field.name not in fixed]
 
         def flatten(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
-            return [getattr(tree, name) for name in leaves], tuple(getattr(tree, name) for name in fixed)
+            read = tree.__getattribute__
+            return list(map(read, leaves)), tuple(map(read, fixed))
 
         def flatten_with_keys(tree: Pytree) -> tuple[list[Any], tuple[Any, ...]]:
             children, structure = flatten(tree)
@@ -63,7 +64,7 @@ class Pytree:
 
         def unflatten(structure: tuple[Any, ...], children: Any) -> Pytree:
             tree = object.__new__(cls)
-            tree._set(**dict(zip(fixed + leaves, (*structure, *children), strict=True)))
+            vars(tree).update(zip(fixed + leaves, (*structure, *children), strict=True))
             return tree
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 
 import jax
 import numpy as np
@@ -21,6 +20,7 @@ from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, TwoSided, is_usable
 from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.batches import has_explicit_axes
+from jaxposi.numerics.loops import map_lines
 from jaxposi.numerics.precision import (
     Array,
     array_module,
@@ -118,11 +118,10 @@ def _sweeps(is_adjusted: bool, tails: Tails, setting: Setting, prior: Prior) -> 
         [by_sweep(bound, shape) for bound in _bounds(setting.rule).values()],
         [by_sweep(leaf, of_fixed)[:, 0] for leaf in (setting.se, *prior.row_parameters())],
     )
-    if xp is not np and count > 1:
-        results = lax.map(run, sweeps)
+    if count == 1:
+        results = run(([bound[0] for bound in sweeps[0]], [leaf[0] for leaf in sweeps[1]]))
     else:
-        each = [run(jax.tree.map(operator.itemgetter(index), sweeps)) for index in range(count)]
-        results = jax.tree.map(lambda *leaves: xp.stack(leaves), *each)
+        results = map_lines(run, sweeps) if xp is np else lax.map(run, sweeps)
     grouped, back = [shape[axis] for axis in order], np.argsort(order).tolist()
     return jax.tree.map(lambda leaf: leaf.reshape(grouped).transpose(back), results)
 

@@ -115,7 +115,8 @@ def _gaps(tails: Tails, steepest: Array, panels: int | None) -> tuple[Array, Arr
     xp, longest, knee = array_module(steepest), _longest_gap(steepest), 2.5 if tails.is_symmetric else 1.4
     first = xp.minimum(3 / (steepest * knee), 0.5)
     doublings = xp.log2(1 + math.expm1(longest / knee) / first)
-    shares = constant(np.linspace(0, 1, (panels or math.ceil(doublings)) + 1), steepest)
+    count = panels or math.ceil(doublings)
+    shares = constant(np.arange(count + 1) / count, steepest)
     return nodes_between(knee * xp.log1p(first * (2 ** (doublings * shares) - 1)))
 
 
@@ -174,7 +175,7 @@ def _near_bound(
     centre = (near * frozen(u)).sum() / (near.sum() + 1e-30)
     powers = xp.stack([mass, mass * (u - centre), mass * (u - centre) ** 2])
     sums = product(by_gap, (powers.T[:, :, None] * by_bound[:, None]).reshape(len(u), -1))
-    total, first, second = xp.split(sums, 3, axis=1)
+    total, first, second = sums.reshape(len(gap), 3, -1).swapaxes(0, 1)
     is_held = total > math.exp(-most)
     inverse = xp.where(is_held, 1 / xp.where(is_held, total, 1), 0)
     mean, square, density = first * inverse, second * inverse, total * by_both

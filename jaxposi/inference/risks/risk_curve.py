@@ -28,7 +28,6 @@ from jaxposi.numerics.precision import (
     standard_promotion,
     uses_jax,
 )
-from jaxposi.numerics.threads import numpy_as_engine
 
 SE_NODES = 24
 # A sweep has this many stretches, with this many points each. Those of the first join end to end.
@@ -37,6 +36,8 @@ FINER = 8  # a polynomial's minimum is looked for among this many times its poin
 _MOST_ZOOMS = 8
 # A null passes this threshold once in 1e44 tries.
 _USUAL_REACH = 14
+# The usual scan's stretches end near 1.6, 3.5, 5.9, 9.2 and 14. Most searches can stop after the third.
+_PAUSES = 7, 20
 
 
 class Problem(NamedTuple):
@@ -126,20 +127,7 @@ def curve_at(is_adjusted: bool, side: str, problem: Problem, cuts: Array) -> Cur
     )
 
 
-def _rises_for_good(side: str, problem: Problem) -> bool:
-    """Whether the fixed kind's selection error at `_USUAL_REACH` exceeds an allowed total before it.
-
-    That error grows with the threshold, and a total that is not negative is never below it.
-    """
-    curve = curve_at(True, side, problem, np.linspace(0, _USUAL_REACH, 15))
-    return (
-        0
-        <= curve.total[curve.log_false_sign <= problem.log_limit].min(initial=np.inf)
-        < curve.selection_error[-1]
-    )
-
-
-def _scan_grid(is_adjusted: bool, side: str, problem: Problem) -> Array:
+def _scan_grid(side: str, problem: Problem) -> Array:
     """Stretches out to where a stricter threshold cannot be the best, with points that show each basin."""
     xp, prior, se = array_module(problem), problem.prior, problem.se
     pieces = prior.pieces_at(se)
@@ -147,13 +135,10 @@ def _scan_grid(is_adjusted: bool, side: str, problem: Problem) -> Array:
     # unless its sign is in doubt.
     unit = loss_unit(prior, se, problem.loss)
     reach = abs(pieces.loc) + ((problem.cost / unit) ** (1 / problem.loss.degree))[None]
-    first = last = xp.where(xp.isinf(problem.log_limit), _USUAL_REACH, 40).astype(se.dtype) + 2 * reach.max()
-    # Under the fixed kind, each band of thresholds takes as long as the first.
-    if xp is np and is_adjusted and last > 2 * _USUAL_REACH and _rises_for_good(side, problem):
-        last = _USUAL_REACH
+    last = xp.where(xp.isinf(problem.log_limit), _USUAL_REACH, 40).astype(se.dtype) + 2 * reach.max()
     # Steps are up to 0.2 at ordinary thresholds, and grow in proportion beyond 4.
-    start, stop = 0 if side == "both" else -xp.arcsinh(first / 4), xp.arcsinh(last / 4)
-    edges = 4 * xp.sinh(start + (stop - start) * constant(np.arange(_BASINS + 1) / _BASINS, se))
+    shares = np.linspace(0 if side == "both" else -1, 1, _BASINS + 1)
+    edges = 4 * xp.sinh(xp.arcsinh(last / 4) * constant(shares, se))
     return chebyshev.points_between(edges[:-1], edges[1:], _POINTS)
 
 
@@ -165,16 +150,32 @@ def _sweep(is_adjusted: bool, side: str, problem: Problem, cuts: Array, with_lim
     return Basins(cuts, inner, Curve(*(field[-2:] for field in curve)))
 
 
+def _scan_outward(side: str, problem: Problem, cuts: np.ndarray) -> Basins:
+    """The fixed kind's scan on NumPy, which stops early since strict thresholds take many nodes.
+
+    The selection error grows with the threshold, and a total that is not negative is never below it.
+    """
+    first, *rest = filter(len, np.split(cuts, np.searchsorted(cuts[:, -1], _PAUSES)))
+    basins = _sweep(True, side, problem, first, with_limits=True)
+    for further in rest:
+        if 0 <= basins.allowed_totals(problem.log_limit).min() < basins.curve.selection_error[-1, -1]:
+            break
+        more = _sweep(True, side, problem, further, with_limits=False)
+        basins = Basins(*jax.tree.map(lambda *parts: np.vstack(parts), basins[:2], more[:2]), basins.limits)
+    return basins
+
+
 def _zoom(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
     """Points between the neighbours of each basin's best; or after the scan, of its lowest local minima."""
     xp, totals, places = array_module(basins), basins.allowed_totals(log_limit), np.arange(basins.cuts.size)
     distinct = xp.asarray(places[(places % _POINTS > 0) | (places == 0)])
     padded = xp.pad(totals.ravel()[distinct], 1, constant_values=np.inf)
     scores = xp.where((padded[1:-1] < padded[:-2]) & (padded[1:-1] <= padded[2:]), padded[1:-1], np.inf)
-    lowest, sides = xp.argsort(scores)[: len(totals)], np.array([[-1], [1]])
+    lowest, sides = xp.argsort(scores)[:_BASINS], np.array([[-1], [1]])
     lowest = xp.where(scores[lowest] < np.inf, lowest, lowest[0])
     of_scan = distinct[xp.clip(lowest + sides, 0, len(distinct) - 1)]
-    ends = xp.where(is_scan, of_scan, places[::_POINTS] + xp.clip(totals.argmin(1) + sides, 0, _POINTS - 1))
+    of_basins = places[::_POINTS] + xp.clip(totals.argmin(1) + sides, 0, _POINTS - 1)
+    ends = (of_scan if is_scan else of_basins) if xp is np else xp.where(is_scan, of_scan, of_basins)
     starts, stops = basins.cuts.ravel()[np.unique(ends, axis=1) if xp is np else ends]
     return chebyshev.points_between(starts, stops, _POINTS)
 
@@ -195,11 +196,14 @@ def _is_resolved(basins: Basins, log_limit: Array, is_scan: Array) -> Array:
 
 
 def _search(is_adjusted: bool, side: str, problem: Problem) -> Basins:
-    xp, grid = array_module(problem), _scan_grid(is_adjusted, side, problem)
+    xp, grid = array_module(problem), _scan_grid(side, problem)
 
     def step(state: tuple) -> tuple:
         count, cuts, before, _ = state
-        basins = _sweep(is_adjusted, side, problem, cuts, with_limits=count == 0)
+        if xp is np and is_adjusted and count == 0:
+            basins = _scan_outward(side, problem, cuts)
+        else:
+            basins = _sweep(is_adjusted, side, problem, cuts, with_limits=count == 0)
         limits = xp.where(count == 0, xp.stack(basins.limits), xp.stack(before.limits))
         is_done = _is_resolved(basins, problem.log_limit, count == 0) | (count == _MOST_ZOOMS)
         cuts = cuts if xp is np and is_done else _zoom(basins, problem.log_limit, count == 0)
@@ -228,5 +232,4 @@ def find_basins(is_adjusted: bool, side: str, problem: Problem) -> Basins:
     """Stretches so short that polynomials are exact on them. One holds the least allowed total."""
     if uses_jax(problem):
         return call_in_precision(functools.partial(_compiled_search, is_adjusted, side), problem)
-    with numpy_as_engine():
-        return _search(is_adjusted, side, problem)
+    return _search(is_adjusted, side, problem)

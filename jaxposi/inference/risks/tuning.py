@@ -165,12 +165,12 @@ def _tune(is_adjusted: bool, options: tuple[str, bool, Any], *inputs: Any) -> Tu
     log_limit = xp.where(limit == 1, np.inf, floored_log(xp.maximum(limit, 4 * np.finfo(limit.dtype).tiny)))
     cost = array_module((cost, limit)).where((limit >= 0) & (limit <= 1), cost, np.nan)
 
+    @numpy_as_engine()
     def solve(problem: Problem) -> Tuning:
         basins = find_basins(is_adjusted, side, problem)
         if uses_jax(basins) or optimizer is not None:
             return call_in_precision(functools.partial(_compiled_finish, *options), basins, problem.log_limit)
-        with numpy_as_engine():
-            return _finish(*options, basins, problem.log_limit)
+        return _finish(*options, basins, problem.log_limit)
 
     return on_every_device(solve, Problem(loss, prior, *representative_errors(se), cost, log_limit))
 
