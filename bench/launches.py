@@ -9,26 +9,17 @@ from bench.h100_plan import plan  # isort: skip  # it sets JAX up, so it comes f
 
 import jax
 
-import jaxposi as jp
-
-
-def moments(b, thresholds, weights, scales, se=1.0):
-    return jp.posterior(b, thresholds, jp.NormalMixture(weights, scales), se, kind="fixed").moments()
-
-
-def total(thresholds, weights, scales):
-    return jp.risk(thresholds, jp.NormalMixture(weights, scales), kind="fixed").total
-
+from bench.engine import moments, total
 
 TWO, TWENTY = [(2,), (2,)], [(20,), (20,)]
 JOBS = {
-    "10 million pairs": (moments, (10**7,), (10**7,), *TWO),
+    "10 million pairs": (moments, (10**7,), (10**7,), (), *TWO),
     "10,000 rows with their own se × 500 thresholds, 20 components": (
         moments,
         (10**4, 1),
         (500,),
-        *TWENTY,
         (10**4, 1),
+        *TWENTY,
     ),
     "risk at 500 thresholds": (total, (500,), *TWO),
     "risk at one threshold and its gradient in 41 parameters": (jax.grad(total, (0, 1, 2)), (), *TWENTY),
