@@ -117,6 +117,14 @@ def test_tweedie_identities_hold_to_second_order():
     )
 
 
+def test_a_gradient_passes_through_vmap_of_a_compiled_mixture_density():
+    def total(scale):
+        density = jax.jit(jp.NormalMixture([1, 1], scale * jnp.ones(2)).logpdf)
+        return jax.vmap(density)(jnp.ones((3, 5))).sum()
+
+    assert jax.grad(total)(2.0) == pytest.approx(15 * (1 / 8 - 1 / 2), rel=1e-5)
+
+
 def test_a_bad_row_touches_no_other_gradient():
     def loss(scale, b, se):
         return jnp.nansum(jp.posterior(b, 2.0, jp.NormalMixture([1.0], [scale]), se, kind="fixed").std())

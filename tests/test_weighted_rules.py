@@ -69,6 +69,8 @@ def test_probabilities_and_likelihoods(name):
     beta, z = np.array([-8, -1, 0.0, 2, 5]) * SE, B / SE
     np.testing.assert_allclose(np.exp(rule.log_weight(z)), weight(z), rtol=1e-12)
     np.testing.assert_allclose(jp.selection_probability(beta, rule, SE), chance(weight, beta / SE), rtol=1e-9)
+    of_jax_array = np.exp(rule.log_probability(jnp.asarray(beta / SE)))
+    np.testing.assert_allclose(of_jax_array, chance(weight, beta / SE), rtol=1e-4, atol=1e-30)
     density = stats.norm.pdf(B[:, None], beta, SE) * weight(z)[:, None] / chance(weight, beta / SE)
     np.testing.assert_allclose(np.exp(jp.truncated_logpdf(B[:, None], beta, rule, SE)), density, rtol=1e-9)
     terms = marginal(z) / SE * weight(z) / (marginal(Z) * weight(Z) @ DZ)

@@ -165,6 +165,7 @@ class Prior(Pytree):
         """Whether β and -β are known to have the same law."""
         return False
 
+    @standard_promotion()
     def logpdf(self, beta: Array) -> Array:
         """The log density of the continuous part at the JAX array `beta`, when se is 1.
 

@@ -90,6 +90,7 @@ class Steps(Rule):
         weight = functools.reduce(xp.maximum, weights)
         return xp.where(weight > 0, xp.log(xp.where(weight > 0, weight, 1)), -np.inf)
 
+    @standard_promotion()
     def _log_chance(self, mean: Array, selected: Array, z: Array) -> Array:
         """The log chance of the outcome, plus `(z - mean)² / 2` with no large terms to cancel."""
         xp = array_module((self, mean))

@@ -55,7 +55,8 @@ def zero_with_slope(x: Array) -> Array:
 
 @jax.custom_jvp
 def _zero(x: Array) -> Array:
-    return jnp.zeros_like(x)
+    # Under `vmap`, zeros that did not depend on x would not be batched as their slope is.
+    return jnp.where(x > np.inf, x, 0)
 
 
 _zero.defjvp(lambda primals, tangents: (_zero(*primals), tangents[0]))
