@@ -93,7 +93,8 @@ def _interpolate(
     frontier = xp.where(is_retried, xp.nextafter(edges[:-1], -np.inf), high).min()
     found, panel = chebyshev.evaluate_panels(edges, series, cuts)
     width = xp.where(is_retried.any(), span / count / 3, xp.minimum(2 * width, _WIDTH))
-    return _Progress(frontier, width, found, (is_accurate & ~is_rough if xp is np else is_accurate)[panel])
+    holds: Array = is_accurate & ~is_rough if xp is np else is_accurate
+    return _Progress(frontier, width, found, holds[panel])
 
 
 def _are_many(cuts: Array) -> bool:

@@ -161,7 +161,7 @@ def _scan_outward(side: str, problem: Problem, cuts: np.ndarray) -> Basins:
         if 0 <= basins.allowed_totals(problem.log_limit).min() < basins.curve.selection_error[-1, -1]:
             break
         more = _sweep(True, side, problem, further, with_limits=False)
-        basins = Basins(*jax.tree.map(lambda *parts: np.vstack(parts), basins[:2], more[:2]), basins.limits)
+        basins = jax.tree.map(lambda *parts: np.vstack(parts), basins, more)._replace(limits=basins.limits)
     return basins
 
 
