@@ -8,6 +8,7 @@ Each figure is the median over the runs.
 """
 
 import argparse
+import functools
 import itertools
 import json
 import subprocess
@@ -44,13 +45,18 @@ def pairs(count, prior=TWO, threshold=None):
     )
 
 
-def sweep():
-    b, _, se = baseline.pairs(10_000, vary_se=True)
-    return (
-        lambda *prior: moments(b[:, None], THRESHOLDS, se[:, None], *prior),
-        lambda *prior: sweep_baseline.sweep(b, se, THRESHOLDS, *prior),
-        TWENTY,
-    )
+def sweep(rows, transform):
+    b, _, se = baseline.pairs(rows, vary_se=True)
+
+    def ours(b, se, thresholds, *prior):
+        return moments(b[:, None], thresholds, se[:, None], *prior)
+
+    calls = (functools.partial(transform(side), b, se, THRESHOLDS) for side in (ours, sweep_baseline.sweep))
+    return *calls, TWENTY
+
+
+def with_prior_gradient(function):
+    return jax.jit(jax.value_and_grad(lambda *arguments: function(*arguments)[0].sum(), (3, 4)))
 
 
 def risks(transform, thresholds=THRESHOLDS, prior=TWO):
@@ -78,7 +84,11 @@ JOBS = {
     "100,000 pairs": lambda: pairs(100_000),
     "100,000 pairs, 20 components": lambda: pairs(100_000, TWENTY),
     "1 million pairs": lambda: pairs(1_000_000),
-    "10,000 rows with their own se × 500 thresholds, 20 components": sweep,
+    "10,000 rows with their own se × 500 thresholds, 20 components": lambda: sweep(10_000, plain),
+    "that sweep under `jit`": lambda: sweep(10_000, jax.jit),
+    "1,000 rows of it and the gradient in 40 parameters, under `jit`": lambda: sweep(
+        1000, with_prior_gradient
+    ),
     "risk at 500 thresholds": lambda: risks(plain),
     "risk at 500 thresholds, under `jit`": lambda: risks(jax.jit),
     "risk at one threshold and its gradient in 41 parameters, under `jit`": lambda: risks(

@@ -11,10 +11,11 @@ from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes
 from jaxposi.inference.posteriors.bulk.nodes import is_even
 from jaxposi.inference.posteriors.summary_job import Row
 from jaxposi.model.rules import as_rule
-from jaxposi.numerics.precision import standard_promotion, to_working
+from jaxposi.numerics.precision import array_module, standard_promotion, to_working
 
 LAYOUTS = ["one threshold", "pairs", "own se", "sweep"]
 SPARSE = prior_named("sparse")
+SLOW = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +66,7 @@ def test_they_keep_the_promise_wherever_they_serve(layout):
         ("pairs", "f4", "gpu", False),
         ("own se", "f8", "cpu", True),
         ("sweep", "f4", "gpu", False),
-        pytest.param("sweep", "f8", "cpu", True, marks=pytest.mark.slow),
+        pytest.param("sweep", "f8", "cpu", True, marks=SLOW),
     ],
 )
 def test_so_does_a_compiled_program(layout, dtype, backend, is_shifted, monkeypatch):
@@ -108,6 +109,50 @@ def test_a_sweep_may_lie_along_any_axes_and_hold_bad_rows(transform):
     with jax.enable_x64(True):
         whole = jax.device_get(transform(moments)(b))
     np.testing.assert_allclose(whole, moments(b[:4]), atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "backend", "is_shifted"), [("f4", "gpu", False), pytest.param("f8", "cpu", True, marks=SLOW)]
+)
+def test_a_sweeps_gradient_in_the_prior_matches_differences(dtype, backend, is_shifted, monkeypatch):
+    """The second prior has a point mass, and the third a weight of zero. Some rows are bad or far out."""
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    rng = np.random.default_rng(0)
+    b, se, cuts = rng.normal(0, 3, (200, 1)), rng.uniform(0.5, 2, (200, 1)), np.linspace(0.1, 5, 26)
+    b[:2, 0], se[2], cuts[3:5] = [np.nan, 60], -1, [np.nan, 13]
+    mixing = rng.uniform(0.5, 1.5, (2, 200, 26)) / 5000
+
+    def loss(parameters):
+        xp, (weights, scales, locs) = array_module(parameters), parameters
+        prior = jp.NormalMixture(weights, scales, locs if is_shifted else 0)
+        mean, var = jp.posterior(b, cuts, prior, se, kind="fixed").moments()
+        return xp.nansum(xp.stack([mean, xp.log(var)]) * mixing.astype(mean.dtype))
+
+    gradient = jax.jit(jax.grad(loss))
+    for weight, scale in [(0.1, 0.05), (0.1, 0), (0, 0.05)]:
+        parameters = np.array([[0.5, weight, 0.2, 0.1], [scale, 0.3, 1, 2], [0, -0.5, 0, 1]])
+        with jax.enable_x64(dtype == "f8"):
+            found = np.asarray(gradient(parameters.astype(dtype)))
+        for index in [(0, 0), (0, 1), (1, 1), (1, 3), (2, 0)]:
+            step = np.zeros((3, 4))
+            step[index] = 1e-5
+            slope = np.dot([loss(parameters + count * step) for count in range(3)], [-1.5, 2, -0.5]) / 1e-5
+            assert found[index] == pytest.approx(slope, rel=1e-4 if dtype == "f8" else 2e-3, abs=1e-5)
+
+
+@SLOW
+def test_a_sweep_has_second_derivatives_in_the_prior():
+    rng = np.random.default_rng(0)
+    b, se, cuts = rng.normal(0, 3, (200, 1)), rng.uniform(0.5, 2, (200, 1)), np.linspace(0.1, 5, 26)
+
+    def loss(scale):
+        prior = jp.NormalMixture([4, 3, 2, 1], scale * np.array([0, 0.3, 1, 2]))
+        return jp.posterior(b, cuts, prior, se, kind="fixed").var().mean()
+
+    with jax.enable_x64(True):
+        found = jax.jit(jax.value_and_grad(jax.grad(loss)))(1.0)
+    behind, at, ahead = map(loss, [0.999, 1, 1.001])
+    np.testing.assert_allclose(found, [(ahead - behind) / 2e-3, (ahead - 2 * at + behind) / 1e-6], rtol=1e-4)
 
 
 def test_compiled_pairs_leave_hard_rows_to_the_kernel_and_a_bad_prior_gives_nan():

@@ -28,7 +28,13 @@ def count_partials(tangents: tuple[Any, Any]) -> tuple[int, ...]:
     return tuple(0 if isinstance(change, SymbolicZero) else size for change, size in changes)
 
 
-def _jvp_at(function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict[int, Array]) -> Any:
+def marks(tree: Any, counts: tuple[int, ...]) -> Any:
+    """The tree with each leaf replaced by whether it moves. Its leaves are the last that `counts` covers."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, map(bool, counts[len(counts) - len(leaves) :]))
+
+
+def jvp_at(function: Callable[..., Any], inputs: tuple[Any, ...], changes: dict[int, Array]) -> Any:
     """The JVP in the leaves at these positions only. Zero changes would cost time."""
     leaves, structure = jax.tree.flatten(inputs)
 
@@ -48,7 +54,7 @@ def moving_by_position(tangents: Any) -> dict[int, Array]:
 
 def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
     """`jax.jvp`, for the arguments of a `custom_jvp` rule that takes symbolic zeros."""
-    return _jvp_at(function, primals, moving_by_position(tangents))
+    return jvp_at(function, primals, moving_by_position(tangents))
 
 
 def push_forward(
@@ -63,7 +69,7 @@ def push_forward(
             part = direction[sum(counts[:index]) :][: counts[index]]
             is_whole = counts[index] == math.prod(leaf.shape)
             changes[index] = part.reshape(leaf.shape) if is_whole else jnp.broadcast_to(part, leaf.shape)
-        return _jvp_at(function, (*inputs, values), changes)
+        return jvp_at(function, (*inputs, values), changes)
 
     return along, jnp.eye(sum(counts), dtype=jnp.result_type(*varied.values()))
 

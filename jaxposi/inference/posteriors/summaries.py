@@ -1,6 +1,7 @@
 """The posterior's summaries, each as a row job."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxposi.inference.kernel.integrators import Grid
 from jaxposi.inference.kernel.tilted import Tilted
-from jaxposi.inference.posteriors.bulk.moments import moments_on_shared_nodes
+from jaxposi.inference.posteriors.bulk.moments import differentiable_sweep, moments_on_shared_nodes
 from jaxposi.inference.posteriors.bulk.nodes import is_even
 from jaxposi.inference.posteriors.summary_job import Row, Summary
 from jaxposi.model.families import NormalMixture
@@ -40,6 +41,9 @@ class MeanAndVariance(Summary):
     def in_bulk(self, rows: Row, shared: Prior) -> tuple[Any, Array] | None:
         mirrored = self.is_known_even or is_even(shared, rows.rule)
         return None if self.integrator else moments_on_shared_nodes(self.is_adjusted, mirrored, rows, shared)
+
+    def differentiable_bulk(self, rows: Row, shared: Prior, moves: Prior) -> Callable[[Prior], Any] | None:
+        return None if self.integrator else differentiable_sweep(self.is_known_even, rows, shared, moves)
 
     def _outward(self, row: Row) -> Array:
         return array_module(row.b).where(row.b < 0, -1.0, 1.0) if _is_symmetric(row) else 1

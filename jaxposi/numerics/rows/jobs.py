@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,6 +38,10 @@ class RowJob:
         The leaves of `rows` are not broadcast. It gives the results and a mask of the rows that it
         leaves to `core`, both in the broadcast shape. It is never differentiated.
         """
+        return None
+
+    def differentiable_bulk(self, rows: Any, shared: Any, moves: Any) -> Callable[[Any], Any] | None:
+        """The same as a function of `shared`, if it has a derivative in the leaves that `moves` marks."""
         return None
 
     def work(self, rows: Any, shared: Any) -> int:

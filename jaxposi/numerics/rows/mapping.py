@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.batches import mesh_of, one_at_a_time
-from jaxposi.numerics.partials import count_partials, moving
+from jaxposi.numerics.partials import count_partials, marks, moving
 from jaxposi.numerics.precision import standard_promotion, to_working, uses_jax, working_dtype
 from jaxposi.numerics.rows.device import map_on_device
 from jaxposi.numerics.rows.host import map_on_host
@@ -56,7 +56,8 @@ def _map_jvp(
     of_rows, of_shared = counts[:row_leaves], counts[row_leaves:]
     parts = []
     # One or two take no more room than the results do.
-    if sum(of_shared) > 2 and size * sum(of_shared) >= _MOST_STORED_PARTIALS:
+    are_many = sum(of_shared) > 2 and size * sum(of_shared) >= _MOST_STORED_PARTIALS
+    if are_many or (any(of_shared) and job.differentiable_bulk(rows, shared, marks(shared, of_shared))):
         in_shared = WithPartials(job, (0,) * len(of_rows) + of_shared)
         local = functools.partial(change_in_tiles, in_shared, functools.partial(_map, in_shared, None))
         parts.append(on_each_device(local, layout, job, rows, shared, moving(tangents[1])))

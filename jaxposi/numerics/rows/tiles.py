@@ -88,14 +88,14 @@ def fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
     traced_once = jax.jit(run)
 
     def store(count: Array, results: Any) -> Any:
-        start = jnp.minimum(count * step, index(size - step))
+        start = jnp.minimum(index(count) * step, index(size - step))
         return jax.tree.map(
             lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, -1), results, traced_once(start)
         )
 
     outline = traced_once.eval_shape(index(0))
     empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
-    return lax.fori_loop(index(0), index(-(-size // step)), store, empty)
+    return lax.fori_loop(0, -(-size // step), store, empty)
 
 
 def flatten_rows(results: Any, shape: tuple[int, ...]) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from jaxposi.inference.posteriors.bulk.nodes import Nodes, Scope
 from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule
-from jaxposi.numerics.precision import Array, array_module, by_precision
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen
 from jaxposi.numerics.rows.jobs import RowJob
 from jaxposi.numerics.rows.mapping import map_rows
 
@@ -36,14 +36,15 @@ def least_sum(like: Array) -> float:
 def scaled(exponent: Array, axis: int | tuple[int, ...]) -> Array:
     """`exp`, scaled to a maximum of 1 along an axis. Subnormal numbers would slow a product."""
     xp, lowest = array_module(exponent), math.log(least_sum(exponent)) - by_precision(exponent, 45, 25)
-    return xp.exp(xp.maximum(exponent - exponent.max(axis, keepdims=True), lowest))
+    return xp.exp(xp.maximum(exponent - frozen(exponent).max(axis, keepdims=True), lowest))
 
 
 def log_prior(prior: Prior, nodes: Nodes, se: Array, mirrored: bool) -> Array:
     """The log of the prior's mass on each node: shape (len(se), nodes)."""
     xp, (t, widths, points, _), pieces = array_module((prior, nodes, se)), nodes, prior.pieces(se)
     on_line = prior.log_density_at(t[None, : len(widths)], se[:, None]) + xp.log(widths)
-    on_points = xp.log(xp.where(pieces.scale == 0, pieces.weight, 0)[points].T / (1 + mirrored))
+    weight, is_point = pieces.weight[points].T / (1 + mirrored), (pieces.scale == 0)[points].T
+    on_points = xp.where(is_point & (weight > 0), xp.log(xp.where(weight > 0, weight, 1)), _LOG_ZERO)
     return xp.maximum(xp.hstack([on_line, xp.broadcast_to(on_points, (len(se), len(points)))]), _LOG_ZERO)
 
 

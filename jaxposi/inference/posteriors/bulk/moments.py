@@ -2,9 +2,11 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -14,11 +16,13 @@ from jaxposi.inference.posteriors.bulk.nodes import can_share
 from jaxposi.inference.posteriors.bulk.normaliser import compiled_normaliser, numpy_normaliser
 from jaxposi.inference.posteriors.bulk.sweep import compiled_sweep, numpy_sweep
 from jaxposi.inference.posteriors.summary_job import Row
+from jaxposi.model.families import NormalMixture
 from jaxposi.model.priors import Prior
 from jaxposi.numerics.arguments import broadcast_shape
 from jaxposi.numerics.precision import (
     Array,
     array_module,
+    by_precision,
     eager_float64,
     for_any_thread,
     is_on_cpu,
@@ -43,6 +47,8 @@ _SAMPLE = 2**17
 _MOST_ROWS, _MOST_TRACED_ROWS = 2**22, 2**20
 # A sweep shares each row's factor among its rules. With fewer, it saves nothing.
 _FEWEST_RULES = 4
+# With fewer pieces, the general kernel's partials take no longer than reverse mode, and compile sooner.
+_FEWEST_PIECES = 4
 # A thread takes a tile of rows, and looks them up in strides that stay in its core's cache.
 _TILE, _STRIDE = 2**17, 2**13
 
@@ -120,13 +126,30 @@ def _by_look_up(
     return _look_up_in_tiles(design, normaliser, row, shape)
 
 
-def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) -> Moments | None:
+def _varies_by_se(row: Row, prior: Prior) -> bool:
+    return row.se.size > 1 and prior.units == "effect"
+
+
+def _is_looked_up(row: Row, prior: Prior) -> bool:
+    """Whether at most one thing varies beside z."""
+    return _varies_by_se(row, prior) + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1
+
+
+def _sweep_shapes(row: Row) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The shapes of the rows and of the rules, if those lie along different axes."""
+    shape = broadcast_shape(row=row)
     of_rows, of_rules = (
         np.broadcast_shapes(broadcast_shape(part=part), (1,) * len(shape))
         for part in ((row.b, row.se), row.rule)
     )
-    if math.prod(of_rows) * math.prod(of_rules) != math.prod(shape) or math.prod(of_rules) < _FEWEST_RULES:
+    is_sweep = math.prod(of_rows) * math.prod(of_rules) == math.prod(shape)
+    return (of_rows, of_rules) if is_sweep and math.prod(of_rules) >= _FEWEST_RULES else None
+
+
+def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) -> Moments | None:
+    if (shapes := _sweep_shapes(row)) is None:
         return None
+    of_rows, of_rules = shapes
     xp = array_module(row)
     row, sweep = (to_working(row, np.dtype(float)), numpy_sweep) if xp is np else (row, compiled_sweep)
     b, se = (xp.broadcast_to(leaf, of_rows).ravel() for leaf in (row.b, row.se))
@@ -140,11 +163,11 @@ def _by_sweep(row: Row, prior: Prior, shape: tuple[int, ...], mirrored: bool) ->
 
 def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tuple[Moments, Array] | None:
     xp, shape = array_module(row), broadcast_shape(row=row)
-    by_se, size = row.se.size > 1 and prior.units == "effect", math.prod(shape)
-    if not (is_looked_up := by_se + sum(leaf.size > 1 for leaf in jax.tree.leaves(row.rule)) <= 1):
+    size = math.prod(shape)
+    if not (is_looked_up := _is_looked_up(row, prior)):
         found = _by_sweep(row, prior, shape, mirrored)
     elif size <= (_MOST_ROWS if xp is np else _MOST_TRACED_ROWS) or not is_on_cpu():
-        found = _by_look_up(row, prior, shape, by_se, mirrored)
+        found = _by_look_up(row, prior, shape, _varies_by_se(row, prior), mirrored)
     else:
         found = None
     if found is None:
@@ -162,17 +185,42 @@ def _on_shared_nodes(row: Row, prior: Prior, mirrored: bool, retries: int) -> tu
     return (mean, var), missing
 
 
-def moments_on_shared_nodes(
-    is_adjusted: bool, mirrored: bool, row: Row, prior: Prior
-) -> tuple[Moments, Array] | None:
-    """The means and variances, and which rows they are missing for; or None if shared nodes do not suit."""
+def _suits(is_adjusted: bool, row: Row, prior: Prior) -> bool:
     if uses_jax((row, prior)):
         # A compiled program cannot turn to the interpolant later, so the nodes must suit rows of any outcome.
         suits = can_share(prior, with_tails=is_adjusted) and (row.rule is None or row.rule.is_interval)
         fewest = _FEWEST_TRACED_ROWS if is_on_cpu() else FEWEST_ROWS
     else:
         suits, fewest = can_share(prior), FEWEST_ROWS
-    if not suits or math.prod(broadcast_shape(row=row)) < fewest or has_closed_form(prior, is_adjusted, None):
+    is_large = math.prod(broadcast_shape(row=row)) >= fewest
+    return suits and is_large and not has_closed_form(prior, is_adjusted, None)
+
+
+def moments_on_shared_nodes(
+    is_adjusted: bool, mirrored: bool, row: Row, prior: Prior
+) -> tuple[Moments, Array] | None:
+    """The means and variances, and which rows they are missing for; or None if shared nodes do not suit."""
+    if not _suits(is_adjusted, row, prior):
         return None
     with numpy_as_engine():
         return _on_shared_nodes(row, prior, mirrored, retries=1)
+
+
+def differentiable_sweep(mirrored: bool, row: Row, prior: Prior, moves: Prior) -> Callable | None:
+    """The same as a function of the prior, if the rows are a sweep. Its nodes stay put in a derivative."""
+    is_sweep = not _is_looked_up(row, prior) and _sweep_shapes(row)
+    if not (is_sweep and prior.piece_count() >= _FEWEST_PIECES and _suits(True, row, prior)):
+        return None
+    centres_move = prior is not prior.family or moves.locs  # type: ignore[attr-defined]
+    if centres_move and not isinstance(prior.family, NormalMixture):
+        return None  # its kinks would leave their places among the nodes
+    pieces = prior.pieces_at(jnp.nanmax(row.se, where=row.se < np.inf, initial=0))
+    # The derivative in a light piece's weight is lost to underflow, and in a narrow one's centre to rounding.
+    is_light = pieces.weight < by_precision(row.se, 1e-100, 1e-15)
+    is_hard = (is_light | centres_move & (pieces.scale < 0.01)).any()
+
+    def run(prior: Prior) -> tuple[Moments, Array]:
+        found, missing = _on_shared_nodes(row, prior, mirrored, retries=0)  # type: ignore[misc]
+        return jax.tree.map(lambda leaf: jnp.where(is_hard, np.nan, leaf), found), missing | is_hard
+
+    return run

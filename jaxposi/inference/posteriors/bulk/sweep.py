@@ -17,7 +17,8 @@ from jaxposi.model.priors import Prior
 from jaxposi.model.rules import Rule, is_usable
 from jaxposi.numerics import chebyshev
 from jaxposi.numerics.loops import map_lines
-from jaxposi.numerics.precision import Array, array_module, by_precision, is_on_cpu, product
+from jaxposi.numerics.moments import divide_or_zero
+from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu, product
 from jaxposi.numerics.rows.tiles import fill_in_steps, select_rows
 from jaxposi.numerics.threads import in_threads
 
@@ -35,30 +36,34 @@ class _Side(NamedTuple):
 
 
 def _side(prior: Prior, scope: Scope, mirrored: bool, groups: int) -> _Side | None:
-    """NumPy gives None if the nodes do not hold."""
-    xp, nodes = array_module(scope), shared_nodes(prior, scope, mirrored)
+    """NumPy gives None if the nodes do not hold. JAX gives zeros, since a NaN would spoil a gradient."""
+    xp, nodes = array_module(scope), shared_nodes(frozen(prior), scope, mirrored)
     if xp is np and not nodes.holds:
         return None
+    nodes = nodes._replace(t=xp.where(nodes.holds, nodes.t, 0), widths=xp.where(nodes.holds, nodes.widths, 1))
     exponent = log_rule(scope, nodes).reshape(groups, -1, len(nodes.t))
     common = xp.nan_to_num(exponent[:, exponent.shape[1] // 2, None], posinf=0)
-    by_rule = xp.where(nodes.holds, scaled(exponent - common, 2), np.nan).transpose(0, 2, 1)
+    by_rule = scaled(exponent - common, 2)
+    holds = nodes.holds & (by_rule == by_rule).all(2, keepdims=True)
+    by_rule = xp.where(holds, by_rule, 0).transpose(0, 2, 1)
     return _Side(nodes, common, xp.stack([by_rule * nodes.t[:, None] ** power for power in range(3)]))
 
 
-def _moments(side: _Side, z: Array, of_prior: Array, mirrored: bool) -> tuple[Array, Array]:
-    """On the z scale, of shape (groups, rows, rules). A mean that underflow or rounding spoilt is NaN."""
+def _moments(side: _Side, z: Array, of_prior: Array, mirrored: bool) -> tuple[Array, Array, Array]:
+    """On the z scale, of shape (groups, rows, rules); and which of them are accurate."""
     xp, tilt = array_module(z), (abs(z) if mirrored else z)[:, None] * side.nodes.t
     even = odd = scaled(of_prior + tilt + side.common, 2)
     if mirrored:
         behind = xp.exp(xp.maximum(-2 * tilt, -40))
         even, odd = even * (1 + behind), even * ((1 - behind) * xp.sign(z)[:, None])
     mass, first, second = map(product, (even, odd, even), side.by_rule)
-    mean, square = first / mass, second / mass
+    has_mass = mass > least_sum(z)
+    inverse = divide_or_zero(1.0, mass * has_mass)
+    mean, square = first * inverse, second * inverse
     var = square - mean * mean
     # A variance is off by a few roundings of the second moment. In float32, errors are relative to the mean.
     error = 4 * np.finfo(z.dtype).eps / tolerance(z) * square
-    is_accurate = (mass > least_sum(z)) & (var * by_precision(z, 1, xp.maximum(square, 1)) >= error * error)
-    return xp.where(is_accurate, mean, np.nan), var
+    return mean, var, has_mass & (var * by_precision(z, 1, xp.maximum(square, 1)) >= error * error)
 
 
 def _prepare(b: Array, se: Array, rule: Rule) -> tuple[Array, Array, Rule, Array]:
@@ -126,10 +131,10 @@ def numpy_sweep(
                 if len(used := np.flatnonzero(wanted.any(0))):
                     rules = slice(used[0], used[-1] + 1)
                     side = side._replace(by_rule=side.by_rule[..., rules])
-                    found = _moments(side, z[block], of_prior(se[block]), mirrored)
+                    *found, (is_accurate,) = _moments(side, z[block], of_prior(se[block]), mirrored)
                     for own, (values,) in zip((own_mean, own_var), found, strict=True):
-                        np.copyto(own[:, rules], values, where=wanted[:, rules])
-        mean[block], var[block] = own_mean * unit, (own_var + 0 * own_mean) * unit**2
+                        np.copyto(own[:, rules], values, where=wanted[:, rules] & is_accurate)
+        mean[block], var[block] = own_mean * unit, own_var * unit**2
 
     in_threads(fill, blocks)
     return mean, var
@@ -151,17 +156,18 @@ def compiled_sweep(b: Array, se: Array, rule: Rule, prior: Prior, mirrored: bool
     sides = map_lines(build, outcomes)
     tile = min(len(z), max(32, (_PAIRS_AT_ONCE if is_on_cpu() else _PAIRS_ON_ACCELERATOR) // max(count, 256)))
 
+    rows = jnp.where(is_served, z, 0), jnp.where(is_served, se, 1), is_served
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def run(start: Array) -> tuple[Array, Array]:
-        own_z, own_se, own_served = (
-            lax.dynamic_slice_in_dim(x, start // count, tile) for x in (z, se, is_served)
-        )
+        own_z, own_se, own_served = (lax.dynamic_slice_in_dim(x, start // count, tile) for x in rows)
         found = map_lines(
             lambda side: _moments(side, own_z, log_prior(prior, side.nodes, own_se, mirrored), mirrored),
             sides,
         )
         sided = [x.transpose(0, 2, 1, 3).reshape(2, tile, -1)[:, :, places] for x in found]
-        mean, var = (jnp.where(rule.contains(own_z[:, None]), x[1], x[0]) for x in sided)
-        unit = jnp.where(own_served[:, None] & fits & (mean == mean), own_se[:, None], np.nan)
-        return (mean * unit).ravel(), (var * unit**2).ravel()
+        mean, var, is_accurate = (jnp.where(rule.contains(own_z[:, None]), x[1], x[0]) for x in sided)
+        holds, unit = is_accurate & own_served[:, None] & fits, own_se[:, None]
+        return jnp.where(holds, mean * unit, np.nan).ravel(), jnp.where(holds, var * unit**2, np.nan).ravel()
 
     return fill_in_steps(run, len(z) * count, tile * count)
