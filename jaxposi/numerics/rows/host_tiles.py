@@ -62,9 +62,14 @@ def pick_rows(rows: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
     )
 
 
-def fill_by_tiles(run: Callable[[int, int], Any], size: int, tile: int, overlap: int = 0) -> Any:
-    """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap."""
-    results, allocating = None, threading.Lock()
+def fill_by_tiles(
+    run: Callable[[int, int], Any], size: int, tile: int, overlap: int = 0, results: Any = None
+) -> Any:
+    """NumPy arrays of `size` rows, from `run(start, stop)` on each tile. The first two may overlap.
+
+    A caller that knows their types may make the `results`. Its own heap is likelier to have pages ready.
+    """
+    allocating = threading.Lock()
 
     def store(start: int) -> None:
         nonlocal results

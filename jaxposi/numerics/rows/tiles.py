@@ -80,8 +80,11 @@ def index_type(size: int) -> Any:
     return jnp.uint32 if size < 2**32 else jnp.uint64
 
 
-def fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
-    """Arrays of `size` rows, from `run(start)` which gives `step` of them. The last step may overlap."""
+def fill_in_steps(run: Callable[[Array], Any], size: int, step: int, wanted: Array = None) -> Any:
+    """Arrays of `size` rows, from `run(start)` which gives `step` of them. The last step may overlap.
+
+    If only the first `wanted` rows matter, the rest may be left at zero.
+    """
     index = index_type(size)
     if size == step:
         return run(index(0))
@@ -95,7 +98,7 @@ def fill_in_steps(run: Callable[[Array], Any], size: int, step: int) -> Any:
 
     outline = traced_once.eval_shape(index(0))
     empty = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], size), leaf.dtype), outline)
-    return lax.fori_loop(0, -(-size // step), store, empty)
+    return lax.fori_loop(0, -(-(size if wanted is None else wanted) // step), store, empty)
 
 
 def flatten_rows(results: Any, shape: tuple[int, ...]) -> Any:

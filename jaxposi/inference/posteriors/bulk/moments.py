@@ -54,7 +54,7 @@ _TILE, _STRIDE = 2**17, 2**13
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _look_up_compiled(design: Design, normaliser: Normaliser, row: Row) -> Moments:
+def _look_up_compiled(design: Design, normaliser: Normaliser, row: Row, wanted: Array = None) -> Moments:
     stride = min(_STRIDE, len(row.b)) if is_on_cpu() else len(row.b)
 
     def run(start: Array) -> Moments:
@@ -62,7 +62,7 @@ def _look_up_compiled(design: Design, normaliser: Normaliser, row: Row) -> Momen
             design, normaliser, select_rows(row, lambda leaf: lax.dynamic_slice_in_dim(leaf, start, stride))
         )
 
-    return fill_in_steps(run, len(row.b), stride)
+    return fill_in_steps(run, len(row.b), stride, wanted)
 
 
 def _in_a_line(tree: Any, shape: tuple[int, ...]) -> Any:
@@ -84,15 +84,16 @@ def _look_up_in_tiles(design: Design, normaliser: Normaliser, row: Row, shape: t
 
     if size <= _MOST_UNCOMPILED:
         return look_up(design, normaliser, read(0, size, size))
-    with eager_float64():
-        normaliser = jax.device_put(normaliser)
+    if not is_on_cpu():  # a CPU reads the cells in place
+        with eager_float64():
+            normaliser = jax.device_put(normaliser)
+
+    @for_any_thread
+    def run(start: int, stop: int) -> Moments:
+        return _look_up_compiled(design, normaliser, read(start, stop, _TILE), stop - start)
+
     # After the first, tiles start where JAX can read the estimates in place.
-    return fill_by_tiles(
-        for_any_thread(lambda start, stop: _look_up_compiled(design, normaliser, read(start, stop, _TILE))),
-        size,
-        _TILE,
-        overlap=misalignment(row.b),
-    )
+    return fill_by_tiles(run, size, _TILE, misalignment(row.b), results=(np.empty(size), np.empty(size)))
 
 
 def _spread_step(size: int) -> int:
