@@ -16,6 +16,7 @@ from jaxposi.inference.risks.random_kind import integrate_z, marks_of_tails, z_e
 from jaxposi.inference.risks.terms import Tails, Terms, floored_log
 from jaxposi.model.losses import Loss
 from jaxposi.numerics import normal
+from jaxposi.numerics.elementary import exp
 from jaxposi.numerics.panel_rules import (
     BELL_HEIGHT,
     MOST_PANELS,
@@ -98,11 +99,17 @@ def _effect_nodes(tails: Tails, mixture: Mixture, low: Array, high: Array, panel
         edges = xp.sort(xp.append(edges, loc[::2]))  # each Laplace law has a kink at its centre
     t, widths = nodes_between(edges)
     on_line = product(mixture.weights, mixture.shapes(t, is_point)) * widths[None]
-    on_points = xp.where(is_point.T, mixture.weights, 0) / (1 + tails.is_symmetric)
+    points, on_points, is_null = (
+        mixture.loc,
+        xp.where(is_point.T, mixture.weights, 0),
+        mixture.is_null | (loc == 0),
+    )
+    if tails.is_symmetric:
+        points, on_points, is_null = points[0], on_points.sum(1, keepdims=True) / 2, is_null[0]
     return _Nodes(
-        xp.append(t, mixture.loc),
+        xp.append(t, points),
         xp.concatenate([on_line, on_points], axis=1),
-        xp.append(xp.zeros(len(t), bool), mixture.is_null | (loc == 0)),
+        xp.append(xp.zeros(len(t), bool), is_null),
         needed <= MOST_PANELS,
     )
 
@@ -166,16 +173,15 @@ def _near_bound(
     middle = frozen(bound.min() + bound.max()) / 2
     lift = frozen(xp.clip(u - middle, 0, 30) ** 2 / 2)
     by_gap = gap[:, None] * ((u - middle)[None] - gap[:, None] / 2) - lift[None]
-    by_gap = xp.exp(xp.maximum(xp.where(u[None] < middle + 30, by_gap, -np.inf), -2 * most))
+    by_gap = exp(xp.maximum(xp.where(u[None] < middle + 30, by_gap, -np.inf), -2 * most))
     by_bound = xp.exp(xp.minimum(exponent + lift[:, None], most)) * factor
     by_both = weight[:, None] * xp.exp(gap[:, None] * (middle - bound)[None])
 
     # Moments are taken about the mean of the effects near the bound, which keeps the digits of a variance.
     near = frozen(mass / (1 + ((u - middle) / 8) ** 2) ** 2)
     centre = (near * frozen(u)).sum() / (near.sum() + 1e-30)
-    powers = xp.stack([mass, mass * (u - centre), mass * (u - centre) ** 2])
-    sums = product(by_gap, (powers.T[:, :, None] * by_bound[:, None]).reshape(len(u), -1))
-    total, first, second = sums.reshape(len(gap), 3, -1).swapaxes(0, 1)
+    powers = mass, mass * (u - centre), mass * (u - centre) ** 2
+    total, first, second = (product(by_gap, power[:, None] * by_bound) for power in powers)
     is_held = total > math.exp(-most)
     inverse = xp.where(is_held, 1 / xp.where(is_held, total, 1), 0)
     mean, square, density = first * inverse, second * inverse, total * by_both
