@@ -121,6 +121,19 @@ def test_a_huge_threshold_selects_nothing(kind):
     np.testing.assert_allclose(jp.risk([2, 1e4, 1e12], SPARSE, kind=kind).total[1:], 0.436, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_stray_thresholds_in_a_long_sweep_get_the_risk_that_they_have_alone(kind):
+    cuts, places = np.linspace(0, 6, 5000), [4999, 7, 4100, 2500, 300, 4500]
+    cuts[places[:4]] = 12, 35, 300, np.nan
+    swept, alone = (
+        jp.risk(cuts, SPARSE, kind=kind),
+        [jp.risk(c, SPARSE, kind=kind) for c in cuts[places, None]],
+    )
+    for field in FIELDS:
+        expected = [getattr(each, field)[0] for each in alone]
+        np.testing.assert_allclose(getattr(swept, field)[places], expected, rtol=1e-7)
+
+
 def test_an_infinite_risk_is_nan():
     risk = jp.risk(jp.Above(1.0), jp.StudentT(1.5, 1), kind="random")
     assert np.isnan(risk.total)

@@ -7,6 +7,8 @@ from numpy.polynomial import chebyshev
 
 from jaxposi.numerics.precision import Array, array_module, constant, product
 
+_PLACES_AT_ONCE = 2**12
+
 
 @functools.cache
 def nodes(count: int) -> np.ndarray:
@@ -86,4 +88,12 @@ def evaluate_panels(edges: Array, series: Array, places: Array) -> tuple[Array, 
     """Their values at these places, and each place's panel. `series` is (functions, panels, terms)."""
     xp, panel = array_module(places), (places[None] >= edges[1:-1, None]).sum(0)
     x = (2 * places - (edges[:-1] + edges[1:])[panel]) / (edges[1:] - edges[:-1])[panel]
-    return evaluate(xp.take(series.transpose(2, 0, 1), panel, axis=2), x[None]), panel
+    if xp is not np:
+        return evaluate(xp.take(series.transpose(2, 0, 1), panel, axis=2), x[None]), panel
+    # NumPy fuses nothing, so it is quicker with a matrix product, on as many places as its cache holds.
+    values = np.empty((len(series), len(x)))
+    for start in range(0, len(x), _PLACES_AT_ONCE):
+        part = slice(start, start + _PLACES_AT_ONCE)
+        on_each = series @ chebyshev.chebvander(x[part], series.shape[2] - 1).T
+        values[:, part] = on_each[:, panel[part], np.arange(on_each.shape[2])]
+    return values, panel

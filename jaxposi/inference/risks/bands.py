@@ -131,6 +131,18 @@ def _start(cuts: Array) -> _Progress:
     return _Progress(zeros[0] - np.inf, zeros[0] + _WIDTH, xp.tile(zeros, (len(Terms._fields), 1)), none)
 
 
+def _numpy_bands(sweep: Sweep, cuts: np.ndarray, *parameters: Any) -> _Progress:
+    """Each band sees only the thresholds that are left, so a few stray ones cost little."""
+    whole = band = _start(cuts)
+    left = np.flatnonzero(_is_pending(band, cuts))
+    while len(left):
+        own = cuts[left]
+        band = _next_band(sweep, _start(own)._replace(width=band.width), own, *parameters)
+        whole.terms[:, left], whole.is_accurate[left] = band.terms, band.is_accurate
+        left = left[own > band.frontier]
+    return whole
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _compiled_bands(sweep: Sweep, cuts: Array, *parameters: Any) -> _Progress:
     @jax.jit  # so that it is traced, and batched, only once
@@ -163,9 +175,7 @@ def _compiled_bands_jvp(sweep: Sweep, primals: tuple, tangents: tuple) -> Any:
 def in_bands(sweep: Sweep, cuts: Array, *parameters: Any) -> tuple[Terms, Array]:
     """What the sweep gives, for any vector of thresholds. Those that are not finite are left at zero."""
     if array_module(cuts) is np:
-        progress = _start(cuts)
-        while _is_pending(progress, cuts).any():
-            progress = _next_band(sweep, progress, cuts, *parameters)
+        progress = _numpy_bands(sweep, cuts, *parameters)
     elif len(cuts) == 1 or (sweep.widest == np.inf and not _are_many(cuts)):
         progress = _next_band(sweep, _start(cuts), cuts, *parameters)
     else:
