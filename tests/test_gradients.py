@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from references import prior_named
+from scipy import special, stats
 
 import jaxposi as jp
 
@@ -123,6 +124,26 @@ def test_a_gradient_passes_through_vmap_of_a_compiled_mixture_density():
         return jax.vmap(density)(jnp.ones((3, 5))).sum()
 
     assert jax.grad(total)(2.0) == pytest.approx(15 * (1 / 8 - 1 / 2), rel=1e-5)
+
+
+@pytest.mark.parametrize("count", [50, 5000])
+def test_a_mixtures_density_and_its_gradient_far_into_the_tails(count):
+    """One piece is a point mass, and the widest has no weight."""
+    beta, weights, scales = np.linspace(-60, 60, count), [3, 2, 1, 4, 0], np.array([0.1, 0.5, 1, 0, 9])
+
+    def exact(stretch):
+        parts = stats.norm.logpdf(beta[:, None], 0, stretch * scales[:3]) + np.log(weights[:3])
+        return special.logsumexp(parts, 1) - np.log(10)
+
+    def mean(stretch):
+        densities = jp.adjusted_prior_logpdf(
+            beta, 1.0, jp.NormalMixture(weights, stretch * scales), kind="fixed"
+        )
+        return densities.mean(), densities
+
+    slope, densities = jax.jit(jax.grad(mean, has_aux=True))(1.0)
+    np.testing.assert_allclose(densities, exact(1), rtol=2e-6, atol=2e-6)
+    assert slope == pytest.approx((exact(1 + 1e-6) - exact(1 - 1e-6)).mean() / 2e-6, rel=1e-5)
 
 
 def test_a_bad_row_touches_no_other_gradient():

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxposi.numerics.arguments import as_array, is_known_true
 from jaxposi.numerics.elementary import exp, log
-from jaxposi.numerics.moments import log_total
+from jaxposi.numerics.moments import log_total, log_total_of
 from jaxposi.numerics.precision import Array, array_module, standard_promotion, uses_jax
 from jaxposi.numerics.pytree import Pytree, static
 
@@ -165,23 +165,29 @@ class Prior(Pytree):
         """Whether β and -β are known to have the same law."""
         return False
 
+    def _densities(self, t: Array, piece: Pieces) -> tuple[Array, Array]:
+        """Each piece's density at t, as an exponent and a factor."""
+        xp = array_module((t, piece))
+        scale = xp.where(piece.scale > 0, piece.scale, 1)
+        x = (t - piece.loc) / scale
+        # Pieces are half open, so that a point where two meet counts once.
+        held = (piece.scale > 0) & (x >= piece.lower) & (x < piece.upper)
+        return xp.where(held, self.log_shape(x), 0), xp.where(held, piece.weight / scale, 0)
+
     @standard_promotion()
     def logpdf(self, beta: Array) -> Array:
         """The log density of the continuous part at the JAX array `beta`, when se is 1.
 
         A custom prior's density is as given, not normalised.
         """
-        return self.log_density_at(beta, jnp.ones_like(beta))
+        return log_total(*self._densities(beta, self.pieces_at(jnp.ones_like(beta))))
 
     def log_density_at(self, t: Array, se: Array) -> Array:
-        """The log density of the continuous part of the law of t = β / se."""
-        xp = array_module((self, t, se))
-        piece = self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape))
-        scale = xp.where(piece.scale > 0, piece.scale, 1)
-        x = (t[None] - piece.loc) / scale
-        # Pieces are half open, so that a point where two meet counts once.
-        held = (piece.scale > 0) & (x >= piece.lower) & (x < piece.upper)
-        return log_total(xp.where(held, self.log_shape(x), 0), xp.where(held, piece.weight / scale, 0))
+        """The log density of the continuous part of the law of t = β / se. JAX callers should compile it."""
+        pieces = self.pieces_at(se.reshape((1,) * (t.ndim - se.ndim) + se.shape))
+        return log_total_of(
+            functools.partial(self._densities, t), pieces, np.broadcast_shapes(t.shape, se.shape)
+        )
 
 
 def parameter(value: Any, name: str, ndim: int) -> Array:

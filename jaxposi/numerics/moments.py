@@ -1,6 +1,8 @@
 """The mass, mean and variance of a part of a distribution, and how parts add up."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,9 @@ import numpy as np
 
 from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu, uses_jax
+
+# A step of a compiled loop costs about as much as a thousand exponentials.
+_LONG = 2**12
 
 
 class Moments(NamedTuple):
@@ -77,10 +82,15 @@ def relative_to(exponent: Array, top: Array) -> Array:
     return exp(xp.minimum(difference, by_precision(top, 300.0, 40.0)))
 
 
+def _height(exponent: Array, factor: Array) -> Array:
+    """The exponent if the part counts, and otherwise the lowest number."""
+    xp, lowest = array_module((exponent, factor)), np.finfo(exponent.dtype).min
+    return frozen(xp.where(factor == 0, lowest, xp.maximum(exponent, lowest)))
+
+
 def common_scale(exponent: Array, factor: Array) -> tuple[Array, Array]:
     """One exponent for all the parts along the leading axis, and their factors on that scale."""
-    xp, lowest = array_module((exponent, factor)), np.finfo(exponent.dtype).min
-    top = frozen(xp.where(factor == 0, lowest, xp.maximum(exponent, lowest))).max(0)
+    top = _height(exponent, factor).max(0)
     return top, factor * relative_to(exponent, top)
 
 
@@ -88,6 +98,25 @@ def log_total(exponent: Array, factor: Array) -> Array:
     """The log of the summed masses along the leading axis."""
     top, masses = common_scale(exponent, factor)
     return top + log(_add_up(masses))
+
+
+def log_total_of(parts: Callable[[Any], tuple[Array, Array]], lines: Any, shape: tuple[int, ...]) -> Array:
+    """`log_total(*parts(lines))`, where each line of the arrays' first axis makes a part of this shape.
+
+    A CPU goes through many long parts in turn, twice, which is several times as quick as holding them all.
+    """
+    are_large = math.prod(shape) >= _LONG and len(jax.tree.leaves(lines)[0]) > 4
+    if not (are_large and uses_jax(lines) and is_on_cpu()):
+        return log_total(*parts(lines))
+
+    def fold(step: Callable[..., Array], start: Array) -> Array:
+        again = jax.checkpoint(lambda so_far, line: (step(so_far, *parts(line)), None), prevent_cse=False)
+        return jax.lax.scan(again, start, lines)[0]
+
+    first = _height(*parts(jax.tree.map(lambda leaf: leaf[0], lines)))
+    top = fold(lambda top, *part: jnp.maximum(top, _height(*part)), first)
+    total = fold(lambda total, exponent, factor: total + factor * relative_to(exponent, top), 0 * top)
+    return top + log(total)
 
 
 def mix(parts: Moments) -> Moments:
