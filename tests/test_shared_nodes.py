@@ -111,9 +111,8 @@ def test_a_sweep_may_lie_along_any_axes_and_hold_bad_rows(transform):
     np.testing.assert_allclose(whole, moments(b[:4]), atol=1e-7, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "backend", "is_shifted"), [("f4", "gpu", False), pytest.param("f8", "cpu", True, marks=SLOW)]
-)
+@SLOW
+@pytest.mark.parametrize(("dtype", "backend", "is_shifted"), [("f4", "gpu", False), ("f8", "cpu", True)])
 def test_a_sweeps_gradient_in_the_prior_matches_differences(dtype, backend, is_shifted, monkeypatch):
     """The second prior has a point mass, and the third a weight of zero. Some rows are bad or far out."""
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
