@@ -365,6 +365,16 @@ def test_each_groups_best_row_is_selected_and_conditioned_on(side, sign, run, mo
     assert_saved_is(jp.fit(B, SE), B, SE)
 
 
+@pytest.mark.parametrize("option", ["covariate", "best_of"])
+def test_labels_that_look_alike_are_named(option):
+    def summary(last):
+        frame = pd.DataFrame({"b": B, "se": SE, "site": [*["north", "south"] * 149, "east", last]})
+        return jp.adjust(frame, **{option: "site"}).attrs["summary"]
+
+    assert "different categories: 'site[north]', 'site[North.]'." in summary("North.")
+    assert "look alike" not in summary("west")
+
+
 def test_adjust_takes_frames_and_paths(run, capsys):
     expected = run(
         "adjust in.csv --threshold 2.5 --covariate note", id=["007"] * 300, b=B, se=SE, note=["x", "y"] * 150

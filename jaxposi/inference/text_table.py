@@ -1,5 +1,7 @@
 """Text for a terminal: aligned columns of results, and lists of names."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -36,3 +38,13 @@ def text_table(columns: Mapping[str, Iterable[object]], *, left: int = 0) -> str
 def listed(names: Sequence[object], show: Callable[[object], str] = repr) -> str:
     more = len(names) - _MOST_LISTED
     return ", ".join(map(show, names[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
+
+
+def describe_look_alikes(columns: Iterable[tuple[str, Iterable[str] | None]]) -> list[str]:
+    """A line on any levels of one column that differ only in case, Unicode form or a final full stop."""
+    alike = []
+    for name, levels in columns:
+        plain = {level: unicodedata.normalize("NFKC", level).casefold().strip(" .") for level in levels or ()}
+        counts = Counter(plain.values())
+        alike += [f"{name}[{level}]" for level in plain if counts[plain[level]] > 1]
+    return [f"These look alike, but were taken as different categories: {listed(alike)}."] if alike else []

@@ -1,8 +1,6 @@
 """From a user's X to a matrix of numbers: categories become indicators, and identifiers are left out."""
 
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxposi.inference.eager_arguments import eager_array, without_frame
-from jaxposi.inference.text_table import listed
+from jaxposi.inference.text_table import describe_look_alikes, listed
 from jaxposi.model.frame_columns import Labels, declared_levels, is_frame, named_columns, read_column
 
 _MOST_INDICATOR_VALUES = 2 * 10**8
@@ -52,14 +50,6 @@ class Coding(NamedTuple):
         if self.levels is None:
             return [self.name]
         return [f"{self.name}[{level}]" for level in self.levels[self.has_reference :]]
-
-    def look_alikes(self) -> list[str]:
-        """The levels that differ from another only in case, Unicode form or a final full stop."""
-        plain = {
-            level: unicodedata.normalize("NFKC", level).casefold().strip(" .") for level in self.levels or ()
-        }
-        counts = Counter(plain.values())
-        return [f"{self.name}[{level}]" for level in plain if counts[plain[level]] > 1]
 
     def encode(self, variable: Variable | None) -> np.ndarray:
         """The variable's columns. It must have no missing value."""
@@ -163,8 +153,7 @@ def treatment_coding(
         )
     if references := [f"{c.name}[{c.levels[0]}]" for c in codings if c.levels and c.has_reference]:
         notes = [*notes, f"Categories are compared with {listed(references)}, and any level not selected."]
-    if alike := [name for coding in codings for name in coding.look_alikes()]:
-        notes = [*notes, f"These look alike, but were taken as different categories: {listed(alike)}."]
+    notes = [*notes, *describe_look_alikes((coding.name, coding.levels) for coding in codings)]
     return Candidates(np.hstack(list(map(Coding.encode, codings, variables))), codings, tuple(notes))
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class Survey:
         found: The account of them.
         inflation: What the user has the standard errors multiplied by.
         spool: The batches. It is empty if the command makes no other pass.
+        levels: Each covariate's labels, or None if it is numeric.
     """
 
     results: ResultsTable
@@ -44,6 +45,7 @@ class Survey:
     found: Diagnosis
     inflation: float
     spool: Spool
+    levels: Mapping[str, Iterable[str] | None]
 
     def calibration(self, null: float, *, is_fitted: bool) -> Calibration:
         """A factor on the standard errors belongs to the fitted prior alone."""
@@ -54,6 +56,11 @@ class Survey:
         """Another pass, over the numbers that the first one kept."""
         for batch in self.spool.batches():
             yield from calibration.rows_of(batch)
+
+    def group_names(self) -> Iterator[str]:
+        """The labels of the groups in which rows compete, with repeats."""
+        for batch in self.spool.batches():
+            yield from batch.groups.levels if batch.groups else ()
 
     def on_z_scale(self) -> "Survey":
         """The same account of the table's origin, with a prior on β / se."""
@@ -176,4 +183,4 @@ def survey_table(
         )
     bins, known = collector.settle(rows)
     found = diagnose_rows(bins.observed(), known, bins.levels, has_se=results.reader.has_effects)
-    return Survey(results, stated, rows, found, inflation, spool)
+    return Survey(results, stated, rows, found, inflation, spool, bins.levels)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 
 from jaxposi.inference.fitting.fit import known_prior
+from jaxposi.inference.text_table import describe_look_alikes
 from jaxposi.interfaces.adjustment.columns import as_arrow
 from jaxposi.interfaces.adjustment.tally import Tally
 from jaxposi.interfaces.commands.cache import padded
@@ -64,11 +65,14 @@ def adjust_table(arguments: Namespace, write: Writer) -> list[str]:
                 yield pa.record_batch([*batch.cells.columns, *as_arrow(columns)], schema=schema)
 
         write(schema, ahead(adjusted()))
+        groups = [(arguments.best_of, survey.group_names())] if arguments.best_of else []
+        look_alikes = describe_look_alikes([*survey.levels.items(), *groups])
     if arguments.save_prior:
         save_prior(given_prior or survey.found.prior, arguments.save_prior)
     lines = [
         *results.reader.describe(),
         tally.describe_rows(),
+        *look_alikes,
         *describe_model(survey, given_prior, kind, arguments.level),
     ]
     if adjustment.calibration.null or arguments.null is None:
