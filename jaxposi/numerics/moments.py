@@ -11,7 +11,7 @@ import numpy as np
 from jaxposi.numerics.elementary import exp, log
 from jaxposi.numerics.precision import Array, array_module, by_precision, frozen, is_on_cpu, uses_jax
 
-# A step of a compiled loop costs about as much as a thousand exponentials.
+# Each step of a compiled loop has a fixed cost, so shorter parts are taken all at once.
 _LONG = 2**12
 
 
@@ -103,7 +103,7 @@ def log_total(exponent: Array, factor: Array) -> Array:
 def log_total_of(parts: Callable[[Any], tuple[Array, Array]], lines: Any, shape: tuple[int, ...]) -> Array:
     """`log_total(*parts(lines))`, where each line of the arrays' first axis makes a part of this shape.
 
-    A CPU goes through many long parts in turn, twice, which is several times as quick as holding them all.
+    A CPU goes through many long parts in turn, twice, which is quicker than holding them all.
     """
     are_large = math.prod(shape) >= _LONG and len(jax.tree.leaves(lines)[0]) > 4
     if not (are_large and uses_jax(lines) and is_on_cpu()):

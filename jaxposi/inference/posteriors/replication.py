@@ -79,8 +79,7 @@ def _nodes(posterior: Tilted, row: Row) -> tuple[Array, Array]:
         posterior.corners() + 0 * z,
     ]
     edges = xp.sort(xp.nan_to_num(xp.concatenate(marks)), axis=0)
-    panels = edges[:-1], edges[1:], _POINTS
-    nodes, weights = panel_rule(*panels)
+    nodes, weights = panel_rule(edges[:-1], edges[1:], _POINTS)
     return nodes.reshape(-1, *z.shape), weights.reshape(-1, *z.shape)
 
 

@@ -99,12 +99,9 @@ def _effect_nodes(tails: Tails, mixture: Mixture, low: Array, high: Array, panel
         edges = xp.sort(xp.append(edges, loc[::2]))  # each Laplace law has a kink at its centre
     t, widths = nodes_between(edges)
     on_line = product(mixture.weights, mixture.shapes(t, is_point)) * widths[None]
-    points, on_points, is_null = (
-        mixture.loc,
-        xp.where(is_point.T, mixture.weights, 0),
-        mixture.is_null | (loc == 0),
-    )
-    if tails.is_symmetric:
+    points, is_null = mixture.loc, mixture.is_null | (loc == 0)
+    on_points = xp.where(is_point.T, mixture.weights, 0)
+    if tails.is_symmetric:  # every point mass is then at zero
         points, on_points, is_null = points[0], on_points.sum(1, keepdims=True) / 2, is_null[0]
     return _Nodes(
         xp.append(t, points),
